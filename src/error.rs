@@ -1,0 +1,73 @@
+//! The one error type. Its variants tell whose fault it is, which decides whether a run goes on.
+
+use std::fmt::Display;
+use std::path::Path;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// One input cannot be read. It is rejected and the run goes on.
+    #[error("{0}")]
+    BadInput(Box<BadInput>),
+    /// A line's events are out of order. The host is read again with its lines sorted.
+    #[error("events are not in start order")]
+    Unsorted,
+    #[error("{0}")]
+    Usage(String),
+    #[error("{0}")]
+    Failed(String),
+    #[error("interrupted; the lake holds every capture that was committed")]
+    Interrupted,
+    /// The reader of standard output went away, as `head` does.
+    #[error("standard output was closed")]
+    OutputClosed,
+}
+
+#[derive(Debug, Clone)]
+pub struct BadInput {
+    pub cause: String,
+    /// Counted in the decompressed bytes, if the file is compressed.
+    pub offset: Option<u64>,
+    pub advice: &'static str,
+}
+
+impl Display for BadInput {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "{}", self.cause)?;
+        if let Some(offset) = self.offset {
+            write!(f, " (at byte {offset})")?;
+        }
+        write!(f, "; {}", self.advice)
+    }
+}
+
+impl Error {
+    pub fn bad_input(cause: impl Into<String>, offset: Option<u64>, advice: &'static str) -> Self {
+        Self::BadInput(Box::new(BadInput { cause: cause.into(), offset, advice }))
+    }
+
+    pub fn damaged(what: impl Display, offset: u64) -> Self {
+        let advice = "copy the original again, or record a new capture";
+        Self::bad_input(format!("damaged, or not an XSpace: {what}"), Some(offset), advice)
+    }
+
+    pub fn unreadable(error: impl Display, offset: Option<u64>) -> Self {
+        Self::bad_input(format!("cannot be read: {error}"), offset, "check the file and its permissions")
+    }
+
+    pub fn bug(what: impl Display) -> Self {
+        Self::Failed(format!("internal error: {what}; please report this"))
+    }
+}
+
+/// Turns a library's error into a failure that says what was being done, and to which file.
+pub trait Doing<T> {
+    fn doing(self, action: &str, path: &Path) -> Result<T>;
+}
+
+impl<T, E: Display> Doing<T> for Result<T, E> {
+    fn doing(self, action: &str, path: &Path) -> Result<T> {
+        self.map_err(|error| Error::Failed(format!("cannot {action} {}: {error}", path.display())))
+    }
+}

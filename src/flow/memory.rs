@@ -1,0 +1,100 @@
+//! The memory budget. Dropping a reservation returns its bytes.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+#[derive(Default)]
+struct Gauge {
+    now: AtomicUsize,
+    peak: AtomicUsize,
+}
+
+impl Gauge {
+    fn add(&self, bytes: usize) {
+        self.peak.fetch_max(self.now.fetch_add(bytes, Relaxed) + bytes, Relaxed);
+    }
+}
+
+pub struct Budget {
+    limit: usize,
+    held: Gauge,
+}
+
+impl Budget {
+    pub fn new(limit: usize) -> Arc<Self> {
+        Arc::new(Self { limit, held: Gauge::default() })
+    }
+
+    pub fn limit(&self) -> usize {
+        self.limit
+    }
+}
+
+/// One stage's use of the budget.
+#[derive(Clone)]
+pub struct Account(Arc<Ledger>);
+
+struct Ledger {
+    budget: Arc<Budget>,
+    held: Gauge,
+    spilled: AtomicUsize,
+}
+
+impl Account {
+    pub fn new(budget: Arc<Budget>) -> Self {
+        Self(Arc::new(Ledger { budget, held: Gauge::default(), spilled: AtomicUsize::new(0) }))
+    }
+
+    /// For memory that cannot go to disk. It is never refused, and makes whatever can spill do so sooner.
+    pub fn reserve(&self, bytes: usize) -> Reservation {
+        let mut reservation = Reservation { account: self.clone(), bytes: 0 };
+        reservation.grow(bytes);
+        reservation
+    }
+
+    pub fn limit(&self) -> usize {
+        self.0.budget.limit
+    }
+
+    pub fn peak(&self) -> usize {
+        self.0.held.peak.load(Relaxed)
+    }
+
+    pub fn spilled(&self) -> usize {
+        self.0.spilled.load(Relaxed)
+    }
+}
+
+pub struct Reservation {
+    account: Account,
+    bytes: usize,
+}
+
+impl Reservation {
+    pub fn grow(&mut self, bytes: usize) {
+        self.account.0.budget.held.add(bytes);
+        self.account.0.held.add(bytes);
+        self.bytes += bytes;
+    }
+
+    /// Grows only while the whole run holds less than `percent` of the limit.
+    pub(super) fn try_grow(&mut self, bytes: usize, percent: usize) -> bool {
+        let budget = &self.account.0.budget;
+        let fits = budget.held.now.load(Relaxed) + bytes <= budget.limit / 100 * percent;
+        if fits {
+            self.grow(bytes);
+        }
+        fits
+    }
+
+    pub(super) fn count_spill(&self, bytes: usize) {
+        self.account.0.spilled.fetch_add(bytes, Relaxed);
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.account.0.budget.held.now.fetch_sub(self.bytes, Relaxed);
+        self.account.0.held.now.fetch_sub(self.bytes, Relaxed);
+    }
+}

@@ -1,0 +1,18 @@
+//! The dataflow runtime. It knows nothing of profiling.
+//!
+//! A [`Graph`] is a DAG of async stages joined by bounded channels. One thread drives the stages, which only pass
+//! messages; each hands its heavy work to a fixed pool through [`Context::compute`]. A stage that buffers draws on the
+//! memory budget, and [`SpillVec`] and [`Sorter`] move to disk when it runs low.
+
+mod graph;
+mod memory;
+mod pool;
+mod runtime;
+mod sorter;
+mod spill;
+
+pub use graph::{Graph, Input, Outlet, Output, StagePlan};
+pub use memory::{Account, Reservation};
+pub use runtime::{Context, Rows, Runtime, StageReport};
+pub use sorter::{Keyed, Sorted, Sorter};
+pub use spill::SpillVec;

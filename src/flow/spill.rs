@@ -1,0 +1,172 @@
+//! A vector that moves its oldest pages to a temporary file when the budget runs low.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io::{Seek, SeekFrom, Write};
+
+use bytemuck::Pod;
+
+use super::{Account, Reservation};
+use crate::error::Result;
+use crate::file;
+
+const PAGE_ITEMS: usize = 2048;
+/// Pages that are held whatever the budget says, so that every vector makes progress.
+const GUARANTEED_PAGES: usize = 64;
+/// Data that is read once, in order, costs little on disk, so it gives way to data that is read at random.
+const SEQUENTIAL_PERCENT: usize = 35;
+const RANDOM_PERCENT: usize = 65;
+
+struct Page<T> {
+    items: Option<Box<[T]>>,
+    is_dirty: bool,
+}
+
+pub struct SpillVec<T> {
+    pages: Vec<Page<T>>,
+    /// The pages in memory, oldest first.
+    resident: VecDeque<usize>,
+    len: usize,
+    file: Option<File>,
+    reservation: Reservation,
+    percent: usize,
+}
+
+impl<T: Pod> SpillVec<T> {
+    const PAGE_BYTES: usize = PAGE_ITEMS * size_of::<T>();
+
+    pub fn sequential(account: &Account) -> Self {
+        let reservation = account.reserve(0);
+        Self { pages: Vec::new(), resident: VecDeque::new(), len: 0, file: None, reservation, percent: SEQUENTIAL_PERCENT }
+    }
+
+    pub fn random(account: &Account) -> Self {
+        Self { percent: RANDOM_PERCENT, ..Self::sequential(account) }
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    #[inline]
+    pub fn push(&mut self, item: T) -> Result<()> {
+        self.extend(&[item])
+    }
+
+    #[inline]
+    pub fn extend(&mut self, mut items: &[T]) -> Result<()> {
+        while !items.is_empty() {
+            let (page, at) = (self.len / PAGE_ITEMS, self.len % PAGE_ITEMS);
+            if at == 0 {
+                self.add_page()?;
+            }
+            let (now, later) = items.split_at(items.len().min(PAGE_ITEMS - at));
+            self.page(page, true)?[at..at + now.len()].copy_from_slice(now);
+            self.len += now.len();
+            items = later;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn get(&mut self, at: usize) -> Result<T> {
+        debug_assert!(at < self.len);
+        Ok(self.page(at / PAGE_ITEMS, false)?[at % PAGE_ITEMS])
+    }
+
+    #[inline]
+    pub fn get_mut(&mut self, at: usize) -> Result<&mut T> {
+        debug_assert!(at < self.len);
+        Ok(&mut self.page(at / PAGE_ITEMS, true)?[at % PAGE_ITEMS])
+    }
+
+    /// The items from `start` to `end`, or to the end of their page if that comes first.
+    pub(super) fn slice(&mut self, start: usize, end: usize) -> Result<&[T]> {
+        let at = start % PAGE_ITEMS;
+        Ok(&self.page(start / PAGE_ITEMS, false)?[at..PAGE_ITEMS.min(at + end - start)])
+    }
+
+    #[inline]
+    fn page(&mut self, number: usize, will_write: bool) -> Result<&mut [T]> {
+        if self.pages[number].items.is_none() {
+            self.load(number)?;
+        }
+        let page = &mut self.pages[number];
+        page.is_dirty |= will_write;
+        Ok(page.items.as_deref_mut().unwrap_or_default())
+    }
+
+    #[cold]
+    fn add_page(&mut self) -> Result<()> {
+        let items = self.vacant_page()?;
+        self.resident.push_back(self.pages.len());
+        self.pages.push(Page { items: Some(items), is_dirty: true });
+        Ok(())
+    }
+
+    #[cold]
+    fn load(&mut self, number: usize) -> Result<()> {
+        let mut items = self.vacant_page()?;
+        let offset = (number * Self::PAGE_BYTES) as u64;
+        file::read_at(self.file()?, bytemuck::cast_slice_mut(&mut items), offset).map_err(file::temporary_failure)?;
+        self.resident.push_back(number);
+        self.pages[number] = Page { items: Some(items), is_dirty: false };
+        Ok(())
+    }
+
+    /// New memory if the budget allows, else the memory of the oldest page.
+    fn vacant_page(&mut self) -> Result<Box<[T]>> {
+        if self.resident.len() < GUARANTEED_PAGES {
+            self.reservation.grow(Self::PAGE_BYTES);
+        } else if !self.reservation.try_grow(Self::PAGE_BYTES, self.percent)
+            && let Some(oldest) = self.resident.pop_front()
+            && let Some(items) = self.pages[oldest].items.take()
+        {
+            if self.pages[oldest].is_dirty {
+                let mut file = self.file()?;
+                file.seek(SeekFrom::Start((oldest * Self::PAGE_BYTES) as u64))
+                    .and_then(|_| file.write_all(bytemuck::cast_slice(&items)))
+                    .map_err(file::temporary_failure)?;
+                self.reservation.count_spill(Self::PAGE_BYTES);
+            }
+            return Ok(items);
+        }
+        Ok(bytemuck::zeroed_slice_box(PAGE_ITEMS))
+    }
+
+    fn file(&mut self) -> Result<&File> {
+        let file = self.file.take().map_or_else(file::temporary, Ok)?;
+        Ok(self.file.insert(file))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::flow::memory::Budget;
+
+    #[test]
+    fn behaves_as_a_vector_with_no_budget_at_all() {
+        let account = Account::new(Budget::new(0));
+        let mut plain: Vec<u32> = (0..400_000).collect();
+        let mut spilling = SpillVec::random(&account);
+        spilling.extend(&plain).unwrap();
+        for step in 0..5_000 {
+            let at = step * 7919 % plain.len();
+            plain[at] += 3;
+            *spilling.get_mut(at).unwrap() += 3;
+        }
+        assert!((0..plain.len()).all(|at| spilling.get(at).unwrap() == plain[at]));
+        assert_eq!(account.peak(), GUARANTEED_PAGES * PAGE_ITEMS * 4);
+        assert!(account.spilled() > 0);
+    }
+
+    #[test]
+    fn dropping_returns_the_budget() {
+        let account = Account::new(Budget::new(8 << 20));
+        for _ in 0..3 {
+            SpillVec::random(&account).extend(&vec![1_u32; 1 << 20]).unwrap();
+        }
+        assert_eq!((account.peak(), account.spilled()), (4 << 20, 0));
+    }
+}

@@ -1,0 +1,230 @@
+//! Every well-known name of a plane, line, event or stat, and the small code that stands for it.
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum PlaneKind {
+    Host,
+    Gpu,
+    Tpu,
+    SparseCore,
+    Programs,
+    Environment,
+    Other,
+}
+
+impl PlaneKind {
+    pub fn of(name: &str) -> Self {
+        match name {
+            "/host:metadata" => Self::Programs,
+            "Task Environment" => Self::Environment,
+            _ if name.starts_with("/host:CPU") => Self::Host,
+            _ if name.starts_with("/device:GPU:") => Self::Gpu,
+            _ if name.starts_with("/device:TPU:") && name.contains("SparseCore") => Self::SparseCore,
+            _ if name.starts_with("/device:TPU:") => Self::Tpu,
+            _ => Self::Other,
+        }
+    }
+
+    pub fn is_device(self) -> bool {
+        self == Self::Gpu || self.is_tpu()
+    }
+
+    pub fn is_tpu(self) -> bool {
+        matches!(self, Self::Tpu | Self::SparseCore)
+    }
+}
+
+/// In the order in which a plane's lines are read: steps and modules come before the ops inside them.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum LineKind {
+    TpuSteps,
+    TpuModules,
+    TpuOps,
+    Thread,
+    Stream,
+    /// Made from other lines by an older converter. Counting it would count time twice.
+    Derived,
+    Other,
+}
+
+impl LineKind {
+    pub fn of(plane: PlaneKind, id: i64, name: &str) -> Self {
+        // Derived ids count up from 0xdeadbeef, with or without its sign. Thread ids can land there too.
+        let has_derived_id = [0xdead_beef_u32 as i32 as i64, 0xdead_beef].iter().any(|first| (*first..first + 1024).contains(&id));
+        match (plane, name) {
+            (PlaneKind::Tpu, "Steps") | (PlaneKind::SparseCore, "Sparse Core Steps") => Self::TpuSteps,
+            (PlaneKind::Tpu, "XLA Modules") | (PlaneKind::SparseCore, "Sparse Core Modules") => Self::TpuModules,
+            (PlaneKind::Tpu, "XLA Ops") | (PlaneKind::SparseCore, "Sparse Core Ops") => Self::TpuOps,
+            (PlaneKind::Host, _) if has_derived_id && is_derived_name(name) => Self::Derived,
+            (PlaneKind::Host, _) => Self::Thread,
+            _ if has_derived_id => Self::Derived,
+            (PlaneKind::Gpu, _) if is_derived_name(name) => Self::Derived,
+            (PlaneKind::Gpu, _) => Self::Stream,
+            _ => Self::Other,
+        }
+    }
+}
+
+fn is_derived_name(name: &str) -> bool {
+    ["Steps", "TensorFlow ", "Framework ", "XLA ", "Source code", "Launch Stats", "Host XLA"].iter().any(|start| name.starts_with(start))
+}
+
+/// What an event's name says about how it links to others.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Plain,
+    /// A TensorFlow function or session call.
+    GraphRun,
+    Executor,
+    ExecutorDone,
+    GetNext,
+    TpuExecute,
+    EagerExecute,
+    /// A root of this level, even without `_r`.
+    Root(u8),
+    DataFunction,
+    RegionStart,
+    RegionStop,
+    EnqueueRequest,
+    RunRequest,
+    EnqueueProgram,
+    ProgramDone,
+    Iterator,
+    Produce,
+    Consume,
+}
+
+impl Role {
+    pub fn of(name: &str) -> Self {
+        const ASYNC_ITERATORS: [&str; 6] =
+            ["Prefetch", "ParallelInterleave", "ParallelMap", "MapAndBatch", "ParseExample", "ParallelBatch"];
+        let is_async = |suffix| name.strip_suffix(suffix).is_some_and(|iterator| ASYNC_ITERATORS.contains(&iterator));
+        match name {
+            "FunctionRun" | "SessionRun" | "RunGraph" => Self::GraphRun,
+            "ExecutorState::Process" => Self::Executor,
+            "ExecutorDoneCallback" | "RunGraphDone" => Self::ExecutorDone,
+            "IteratorGetNextOp::DoCompute" | "IteratorGetNextAsOptionalOp::DoCompute" => Self::GetNext,
+            "TpuExecuteOp" => Self::TpuExecute,
+            "EagerExecute" => Self::EagerExecute,
+            "TraceContext" | "BatchingSessionRun" => Self::Root(1),
+            "ProcessBatch" => Self::Root(2),
+            "ThreadpoolListener::StartRegion" => Self::RegionStart,
+            "ThreadpoolListener::StopRegion" => Self::RegionStop,
+            "EnqueueRequestLocked" => Self::EnqueueRequest,
+            "RunProgramRequest" | "HostCallbackRequest" | "TransferH2DRequest" | "TransferPreprocessedH2DRequest"
+            | "TransferD2HRequest" | "OnDeviceSendRequest" | "OnDeviceRecvRequest" | "OnDeviceSendRecvLocalRequest" => {
+                Self::RunRequest
+            }
+            "DoEnqueueProgram" | "DoEnqueueContinuationProgram" => Self::EnqueueProgram,
+            "CompleteCallbacks" => Self::ProgramDone,
+            _ if name.starts_with("InstantiatedCapturedFunction::Run") => Self::DataFunction,
+            _ if name.starts_with("Iterator::") => Self::Iterator,
+            _ if is_async("Produce") => Self::Produce,
+            _ if is_async("Consume") => Self::Consume,
+            _ => Self::Plain,
+        }
+    }
+}
+
+macro_rules! keys {
+    ($($key:ident = $name:literal,)*) => {
+        /// A stat that some stage reads from events.
+        #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+        pub enum Key {
+            Other,
+            /// Not a stat: the count of an event that sums up many.
+            Occurrences,
+            $($key,)*
+        }
+
+        impl Key {
+            pub fn of(name: &str) -> Self {
+                match name {
+                    $($name => Self::$key,)*
+                    _ => Self::Other,
+                }
+            }
+        }
+
+        const _: () = { $(assert!((Key::$key as u32) < u64::BITS);)* };
+    };
+}
+
+keys! {
+    RootLevel = "_r",
+    IsAsync = "_a",
+    ProducerType = "_pt",
+    ProducerId = "_p",
+    ConsumerType = "_ct",
+    ConsumerId = "_c",
+    ProducerProcess = "_pid",
+    Id = "id",
+    ParentId = "parent_id",
+    ElementId = "element_id",
+    IterNum = "iter_num",
+    StepNum = "step_num",
+    StepName = "step_name",
+    GraphType = "graph_type",
+    GroupId = "group_id",
+    IsEager = "is_eager",
+    IsFunc = "is_func",
+    CorrelationId = "correlation_id",
+    RunId = "run_id",
+    QueueId = "queue_id",
+    CoreType = "core_type",
+    DeviceOrdinal = "device_ordinal",
+    RequestId = "request_id",
+    QueueAddr = "queue_addr",
+    HloOp = "hlo_op",
+    HloModule = "hlo_module",
+    ProgramId = "program_id",
+    TfOp = "tf_op",
+    OuterAnnotation = "level 0",
+    JaxName = "name",
+    KernelDetails = "kernel_details",
+    MemcpyDetails = "memcpy_details",
+    Occupancy = "theoretical_occupancy_pct",
+    Shape = "shape",
+    Equation = "equation",
+    DeviceOffset = "device_offset_ps",
+    DeviceDuration = "device_duration_ps",
+    Flops = "flops",
+    BytesAccessed = "bytes_accessed",
+    InputStageId = "_ipl_stage_id",
+    InputStageCategory = "_ipl_stage_cat",
+    InputStageName = "_ipl_stage_name",
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Keys(u64);
+
+impl Keys {
+    pub const ALL: Self = Self(u64::MAX);
+
+    pub const fn of(mut keys: &[Key]) -> Self {
+        let mut bits = 0;
+        while let [key, rest @ ..] = keys {
+            bits |= 1 << *key as u8;
+            keys = rest;
+        }
+        Self(bits)
+    }
+
+    #[inline(always)]
+    pub fn has(self, key: Key) -> bool {
+        self.0 & 1 << key as u8 != 0
+    }
+
+    #[inline(always)]
+    pub fn has_any(self, keys: Self) -> bool {
+        self.0 & keys.0 != 0
+    }
+
+    #[inline(always)]
+    pub fn insert(&mut self, key: Key) {
+        self.0 |= 1 << key as u8;
+    }
+
+    pub const fn and(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+}

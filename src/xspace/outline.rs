@@ -1,0 +1,84 @@
+//! The first look at a file: where its planes, lines and dictionary entries are. It skips by lengths.
+
+use std::ops::Range;
+
+use super::reader::Reader;
+use super::{Clock, Data, Dictionary, PlaneKind};
+use crate::error::{Error, Result};
+
+const READ_AHEAD: u64 = 16 << 10;
+
+pub struct Outline {
+    pub planes: Vec<PlaneOutline>,
+    pub errors: Vec<String>,
+    pub warnings: Vec<String>,
+    pub hostnames: Vec<String>,
+}
+
+#[derive(Default)]
+pub struct PlaneOutline {
+    pub name: String,
+    pub range: Range<u64>,
+    pub lines: Vec<Range<u64>>,
+    pub event_entries: Vec<Range<u64>>,
+    pub stat_entries: Vec<Range<u64>>,
+    pub stats: Vec<Range<u64>>,
+}
+
+impl Outline {
+    pub fn read(data: &Data) -> Result<Self> {
+        let mut outline = Self { planes: Vec::new(), errors: Vec::new(), warnings: Vec::new(), hostnames: Vec::new() };
+        let mut reader = Reader::new(data, 0..data.size, READ_AHEAD);
+        while let Some(field) = reader.next_field()? {
+            match field.number {
+                1 => outline.planes.push(PlaneOutline::read(data, field.bytes()?)?),
+                2 => outline.errors.push(reader.text(&field)?),
+                3 => outline.warnings.push(reader.text(&field)?),
+                4 => outline.hostnames.push(reader.text(&field)?),
+                _ => {}
+            }
+        }
+        // Other protobufs can parse by chance, but they have no plane with a name.
+        let has_text = !(outline.errors.is_empty() && outline.warnings.is_empty() && outline.hostnames.is_empty());
+        let is_named = |plane: &PlaneOutline| !plane.name.is_empty() && !plane.name.contains(char::is_control);
+        if outline.planes.iter().any(is_named) || (outline.planes.is_empty() && has_text) {
+            Ok(outline)
+        } else {
+            Err(Error::bad_input("not an XSpace: it has no planes", Some(0), "give the profiler's .xplane.pb file"))
+        }
+    }
+
+    /// When the profile was taken, without reading anything else.
+    pub fn clock(&self, data: &Data) -> Result<Clock> {
+        match self.planes.iter().find(|plane| PlaneKind::of(&plane.name) == PlaneKind::Environment) {
+            Some(plane) => Ok(Clock::stated_by(&Dictionary::read(data, plane)?)),
+            None => Ok(Clock::default()),
+        }
+    }
+}
+
+impl PlaneOutline {
+    fn read(data: &Data, range: Range<u64>) -> Result<Self> {
+        let mut plane = Self { range: range.clone(), ..Self::default() };
+        let mut reader = Reader::new(data, range, READ_AHEAD);
+        while let Some(field) = reader.next_field()? {
+            match field.number {
+                1 => drop(field.int()?),
+                2 => plane.name = reader.text(&field)?,
+                3 => plane.lines.push(field.bytes()?),
+                4 => plane.event_entries.push(field.bytes()?),
+                5 => plane.stat_entries.push(field.bytes()?),
+                6 => plane.stats.push(field.bytes()?),
+                _ => {}
+            }
+        }
+        Ok(plane)
+    }
+
+    /// The size of both dictionaries on the wire. Programs are left out, since they are read one at a time.
+    pub fn dictionary_bytes(&self) -> u64 {
+        let holds_programs = PlaneKind::of(&self.name) == PlaneKind::Programs;
+        let events = self.event_entries.iter().filter(|_| !holds_programs);
+        events.chain(&self.stat_entries).map(|entry| entry.end - entry.start).sum()
+    }
+}
