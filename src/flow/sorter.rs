@@ -99,6 +99,10 @@ impl<T: Keyed> Sorted<'_, T> {
         self.heads.peek().map(|head| head.0.0)
     }
 
+    pub fn peek(&self) -> Option<T> {
+        self.heads.peek().map(|head| &self.runs[head.0.1]).map(|run| run.buffer[run.at])
+    }
+
     #[inline]
     pub fn pop(&mut self) -> Result<Option<T>> {
         let Some(mut head) = self.heads.peek_mut() else { return Ok(None) };

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::wire::Wire;
 use super::{Dictionary, EventName, Index, Key, Keys, Line, Plane, Role};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -146,6 +147,17 @@ impl Batch {
     pub fn iter(&self) -> impl Iterator<Item = EventRef<'_>> {
         let dictionary = &self.plane().dictionary;
         self.events.iter().map(move |event| EventRef { event, batch: self, dictionary })
+    }
+
+    /// Each event as it is in the file, with its tag and length.
+    pub fn encoded_events(&self) -> impl Iterator<Item = &[u8]> {
+        let mut wire = Wire::new(&self.bytes);
+        let field = move || {
+            let (start, tag) = (wire.at, wire.varint().ok()?);
+            wire.skip(tag).ok()?;
+            Some((tag, &self.bytes[start..wire.at]))
+        };
+        std::iter::from_fn(field).filter(|(tag, _)| *tag == super::index::EVENT).map(|(_, bytes)| bytes)
     }
 
     pub fn size(&self) -> usize {

@@ -44,6 +44,7 @@ pub struct Line {
     pub origin_ps: i64,
     /// The file, or a sorted copy of this line.
     pub data: Data,
+    pub was_unsorted: bool,
     pub chunks: Vec<Chunk>,
 }
 
@@ -110,7 +111,7 @@ impl Line {
         }
         let kind = LineKind::of(plane_kind, id, &name);
         let name = if display_name.is_empty() { name } else { display_name };
-        Ok(Self { plane, id, name, kind, timestamp_ns, origin_ps: 0, data: data.clone(), chunks })
+        Ok(Self { plane, id, name, kind, timestamp_ns, origin_ps: 0, data: data.clone(), was_unsorted: false, chunks })
     }
 
     pub fn event_count(&self) -> u64 {
@@ -157,6 +158,12 @@ impl Index {
             chunk.first_event = next;
             next += chunk.event_count as u64;
         }
+    }
+
+    /// Whether a line's events span the work of a TPU: its steps, or its program runs if it has no steps.
+    pub fn spans_tpu_work(&self, line: usize) -> bool {
+        let is_first = line == 0 || self.lines[line - 1].plane != self.lines[line].plane;
+        is_first && matches!(self.lines[line].kind, LineKind::TpuSteps | LineKind::TpuModules)
     }
 
     /// Whether a converter has already grouped the events, as in files from 2020 and 2021.

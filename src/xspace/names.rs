@@ -91,6 +91,7 @@ pub enum Role {
     Iterator,
     Produce,
     Consume,
+    BuffersDropped,
 }
 
 impl Role {
@@ -115,6 +116,7 @@ impl Role {
                 Self::RunRequest
             }
             "DoEnqueueProgram" | "DoEnqueueContinuationProgram" => Self::EnqueueProgram,
+            "Trace Buffers Dropped" => Self::BuffersDropped,
             "CompleteCallbacks" => Self::ProgramDone,
             _ if name.starts_with("InstantiatedCapturedFunction::Run") => Self::DataFunction,
             _ if name.starts_with("Iterator::") => Self::Iterator,

@@ -1,0 +1,1 @@
+mod error; mod file; mod flow; mod hlo; mod stages; mod xspace;

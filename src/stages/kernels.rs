@@ -1,0 +1,191 @@
+//! GPU kernels, by launch shape and by the op that launched them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use rkyv::{Archive, Deserialize, Serialize};
+
+use super::ops::{Identified, NO_OP, Op};
+use super::text_code;
+use crate::error::Result;
+use crate::xspace::{EventRef, Key, Keys, LineKind};
+
+pub const KEYS: Keys = Keys::of(&[Key::KernelDetails, Key::Occupancy, Key::Equation]);
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Archive, Serialize, Deserialize)]
+pub struct Kernel {
+    pub name: String,
+    pub op_name: Option<String>,
+    pub grid: Option<[i64; 3]>,
+    pub block: Option<[i64; 3]>,
+    pub registers: Option<i64>,
+    pub static_shared_bytes: Option<i64>,
+    pub dynamic_shared_bytes: Option<i64>,
+    pub shared_bytes: Option<i64>,
+}
+
+#[derive(Debug, Clone, Copy, Archive, Serialize, Deserialize)]
+pub struct Launches {
+    pub count: i128,
+    pub total_ps: i128,
+    pub min_ps: i64,
+    pub max_ps: i64,
+    pub occupancy_percent: Option<f64>,
+    pub is_op_eligible: bool,
+}
+
+impl Launches {
+    fn merge(&mut self, other: &Self) {
+        self.count += other.count;
+        self.total_ps += other.total_ps;
+        (self.min_ps, self.max_ps) = (self.min_ps.min(other.min_ps), self.max_ps.max(other.max_ps));
+        self.occupancy_percent = self.occupancy_percent.into_iter().chain(other.occupancy_percent).reduce(f64::max);
+        self.is_op_eligible |= other.is_op_eligible;
+    }
+}
+
+pub type KernelRows = Vec<(Kernel, Launches)>;
+
+#[derive(Default)]
+pub struct Kernels(pub BTreeMap<Kernel, Launches>);
+
+impl Kernels {
+    pub fn merge(&mut self, rows: &[(Kernel, Launches)]) {
+        for (kernel, launches) in rows {
+            match self.0.get_mut(kernel) {
+                Some(sum) => sum.merge(launches),
+                None => drop(self.0.insert(kernel.clone(), *launches)),
+            }
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct KernelMeter {
+    ops: Vec<Arc<Op>>,
+    /// An op on a GPU implies its plane and its kernel's name.
+    by_op_and_details: HashMap<(u32, u64), usize>,
+    rows: KernelRows,
+}
+
+impl KernelMeter {
+    pub fn add(&mut self, identified: Arc<Identified>) -> Result<()> {
+        self.ops.extend_from_slice(&identified.new_ops);
+        let batch = &identified.nested.batch;
+        if batch.line().kind != LineKind::Stream {
+            return Ok(());
+        }
+        for (event, &op) in batch.iter().zip(&identified.ops) {
+            let details = text_code(event.get(Key::KernelDetails));
+            if details == 0 || event.duration <= 0 || op == NO_OP {
+                continue;
+            }
+            let row = *self.by_op_and_details.entry((op, details)).or_insert_with(|| {
+                self.rows.push(describe(event, &self.ops[op as usize]));
+                self.rows.len() - 1
+            });
+            let (launches, count) = (&mut self.rows[row].1, event.int(Key::Occurrences).unwrap_or(1).max(1));
+            launches.count += i128::from(count);
+            launches.total_ps += i128::from(event.duration);
+            if count == 1 {
+                (launches.min_ps, launches.max_ps) = (launches.min_ps.min(event.duration), launches.max_ps.max(event.duration));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn finish(self) -> KernelRows {
+        let mut kernels = Kernels::default();
+        kernels.merge(&self.rows);
+        kernels.0.into_iter().collect()
+    }
+}
+
+fn describe(event: EventRef, op: &Op) -> (Kernel, Launches) {
+    let (shape, occupancy) = parse_details(&event.text(Key::KernelDetails).unwrap_or_default());
+    let op_name = op.framework_name.clone().or_else(|| op.is_hlo.then(|| op.name.clone()));
+    let equation = event.text(Key::Equation).unwrap_or_default();
+    let is_op_eligible = is_eligible(op.framework_name.as_deref().unwrap_or_default(), op, &equation);
+    let occupancy_percent = event.get(Key::Occupancy).and_then(|value| value.float()).or(occupancy);
+    let launches = Launches { count: 0, total_ps: 0, min_ps: i64::MAX, max_ps: i64::MIN, occupancy_percent, is_op_eligible };
+    (Kernel { name: event.metadata().name.to_string(), op_name, ..shape }, launches)
+}
+
+fn parse_details(details: &str) -> (Kernel, Option<f64>) {
+    let (mut kernel, mut occupancy) = (Kernel::default(), None);
+    for (key, value) in details.split_ascii_whitespace().filter_map(|token| token.split_once(':')) {
+        let dimensions = || {
+            let mut sizes = value.split(',').map(str::parse).chain([Ok(1), Ok(1)]);
+            Some([sizes.next()?.ok()?, sizes.next()?.ok()?, sizes.next()?.ok()?])
+        };
+        match key {
+            "grid" => kernel.grid = dimensions(),
+            "block" => kernel.block = dimensions(),
+            "regs" => kernel.registers = value.parse().ok(),
+            "static_shared" => kernel.static_shared_bytes = value.parse().ok(),
+            "dynamic_shared" => kernel.dynamic_shared_bytes = value.parse().ok(),
+            "shm" | "group_mem" => kernel.shared_bytes = value.parse().ok(),
+            // A kernel that ran had some occupancy. Recorders write 0 when they did not work it out.
+            "occ_pct" => occupancy = value.parse().ok().filter(|percent: &f64| percent.is_finite() && *percent > 0.0),
+            _ => {}
+        }
+    }
+    let sum = || kernel.static_shared_bytes?.checked_add(kernel.dynamic_shared_bytes?);
+    kernel.shared_bytes = kernel.shared_bytes.or_else(sum);
+    (kernel, occupancy)
+}
+
+/// Judged by the kernel's name. `None` for families of kernels whose names do not tell.
+pub fn uses_tensor_cores(name: &str) -> Option<bool> {
+    const MARKS: &str = "16816 c1688 conv1x1 conv2d_c1_k1 dgrad_1x1_stride_2x2 direct_group first_layer_wgrad_kernel \
+        h1688 h884 hmma i16832 i8816 s884 s1688 xmma_gemm xmma_implicit_gemm xmma_sparse_conv xmma_sparse_gemm \
+        xmma_warp_specialized_implicit_gemm tensorop wmma gmma nvjet_ mfma _MI4x4 _MI16x16 _MI32x32 xdl Xdl";
+    const UNTOLD: [&str; 7] = ["triton", "gemm_fusion", "mosaic", "flash", "fmha", "attn", "xmma"];
+    // `ffma` is the plain multiply-add, in the same family of names.
+    if name.contains("ffma") {
+        Some(false)
+    } else if MARKS.split(' ').any(|mark| name.contains(mark)) {
+        Some(true)
+    } else {
+        Some(false).filter(|_| !UNTOLD.iter().any(|mark| name.contains(mark)))
+    }
+}
+
+fn is_eligible(name: &str, op: &Op, equation: &str) -> bool {
+    const PARTS: [&str; 4] = ["BatchMatMul", "CudnnRNNV", "CudnnRNNForward", "CudnnRNNBackprop"];
+    const ENDINGS: &str = "Conv2D Conv2DBackpropFilter Conv2DBackpropInput DepthwiseConv2dNative \
+        DepthwiseConv2dNativeBackpropFilter DepthwiseConv2dNativeBackpropInput Conv3D /MatMul FusedMatMul /CudnnRNN \
+        XlaDot XlaDotV2 /dot_general /conv_general_dilated";
+    // The type tells too, where a name was chosen freely or has a number.
+    let typed = format!("/{}", op.framework_type.as_deref().unwrap_or_default());
+    let matches = |name: &str| PARTS.iter().any(|part| name.contains(part)) || ENDINGS.split(' ').any(|end| name.ends_with(end));
+    matches(name) || matches(&typed) || equation.split_once("->").is_some_and(|(inputs, _)| inputs.split(',').count() == 2)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn details_of_each_vendor() {
+        let (new, occupancy) = parse_details("regs:32 static_shared:16 dynamic_shared:48\ngrid:4,2,1 block:128 occ_pct:50.5");
+        assert_eq!((new.registers, new.shared_bytes, occupancy), (Some(32), Some(64), Some(50.5)));
+        assert_eq!((new.grid, new.block), (Some([4, 2, 1]), Some([128, 1, 1])));
+        let (amd, occupancy) = parse_details(" grid:8,1,1 block:x private_mem:0 group_mem:512 occ_pct:0");
+        assert_eq!((amd.registers, amd.block, amd.shared_bytes, occupancy), (None, None, Some(512), None));
+    }
+
+    #[test]
+    fn tensor_core_use_is_unknown_where_the_name_does_not_tell() {
+        let names = ["volta_h884gemm_64x64", "Cijk_Ailk_MT64x64_MI16x16x1", "volta_sgemm_128x64", "triton_gemm_dot"];
+        assert_eq!(names.map(uses_tensor_cores), [Some(true), Some(true), Some(false), None]);
+    }
+
+    #[test]
+    fn eligibility_by_name_type_and_equation() {
+        let matmul = Op { framework_type: Some("MatMul".into()), ..Op::default() };
+        assert!(is_eligible("dense/MatMul_1", &matmul, "") && is_eligible("a/Conv2D", &Op::default(), ""));
+        assert!(is_eligible("einsum", &Op::default(), "ab,bc->ac") && !is_eligible("einsum", &Op::default(), "ab->ba"));
+    }
+}

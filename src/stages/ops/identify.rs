@@ -1,0 +1,222 @@
+//! Tells which op each event is a run of. Text is read once per op, not once per event.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::name::{Family, OpName, tensor_shapes};
+use super::{Op, Placement};
+use crate::error::Result;
+use crate::flow::{Account, Reservation, Rows};
+use crate::hlo::{Catalog, Program, split_program_id};
+use crate::stages::grouping::Nested;
+use crate::stages::{PerName, text_code};
+use crate::xspace::{EventRef, Index, Key, Keys, LineKind};
+
+pub const NO_OP: u32 = u32::MAX;
+
+pub struct Identified {
+    pub nested: Arc<Nested>,
+    /// Each event's op. Ops are numbered in the order of `new_ops`, through all batches.
+    pub ops: Vec<u32>,
+    pub new_ops: Vec<Arc<Op>>,
+    /// The programs that were found damaged in this batch.
+    pub damaged_programs: Vec<String>,
+}
+
+impl Rows for Identified {
+    fn rows(&self) -> usize {
+        self.ops.len()
+    }
+}
+
+/// What decides an op when the event's name does not: its plane, name, program, HLO op and framework op.
+type Site = [u64; 4];
+
+pub struct Identifier {
+    index: Arc<Index>,
+    catalog: Option<Catalog>,
+    by_name: PerName<u32>,
+    known: Known,
+}
+
+struct Known {
+    by_site: HashMap<Site, u32>,
+    /// The names of TPU programs, from the lines of their runs.
+    tpu_programs: HashMap<u64, String>,
+    count: u32,
+    new_ops: Vec<Arc<Op>>,
+    reservation: Reservation,
+}
+
+impl Identifier {
+    pub fn new(index: Arc<Index>, account: &Account) -> Self {
+        let (by_site, tpu_programs) = Default::default();
+        let known = Known { by_site, tpu_programs, count: 0, new_ops: Vec::new(), reservation: account.reserve(0) };
+        Self { index, catalog: None, by_name: PerName::default(), known }
+    }
+
+    pub fn add(&mut self, nested: Arc<Nested>) -> Result<Arc<Identified>> {
+        const NOT_BY_NAME: Keys = Keys::of(&[Key::HloOp, Key::InputStageId]);
+        let (batch, known) = (&nested.batch, &mut self.known);
+        let (line, by_name) = (batch.line(), self.by_name.of(batch));
+        let mut find_program = |id: Option<u64>, name: Option<&str>| match &mut self.catalog {
+            Some(catalog) => catalog.find(id, name),
+            unread => unread.insert(Catalog::read(self.index.clone())?).find(id, name),
+        };
+        let mut ops = Vec::with_capacity(batch.events.len());
+        for event in batch.iter() {
+            let remembered = &mut by_name[event.name as usize];
+            ops.push(match (line.kind, *remembered) {
+                (LineKind::Thread, _) if event.keys.has_any(NOT_BY_NAME) => {
+                    known.at_site(event, line.plane, || compiled_or_input_op(event, &mut find_program))?
+                }
+                (LineKind::Thread | LineKind::TpuOps, Some(op)) => op,
+                (LineKind::Thread, None) => *remembered.insert(known.add(host_op(event))),
+                (LineKind::Stream, _) => known.at_site(event, line.plane, || gpu_op(event, &mut find_program).map(Some))?,
+                (LineKind::TpuOps, None) => {
+                    let op = tpu_op(event, &known.tpu_programs, &mut find_program)?;
+                    *remembered.insert(known.add(Some(op)))
+                }
+                (LineKind::TpuModules, _) => {
+                    if let (name, Some(id)) = split_program_id(&event.metadata().name) {
+                        known.tpu_programs.entry(id).or_insert_with(|| name.to_owned());
+                    }
+                    NO_OP
+                }
+                _ => NO_OP,
+            });
+        }
+        let new_ops = std::mem::take(&mut known.new_ops);
+        let damaged_programs = self.catalog.as_mut().map(|catalog| std::mem::take(&mut catalog.damaged)).unwrap_or_default();
+        Ok(Arc::new(Identified { nested, ops, new_ops, damaged_programs }))
+    }
+}
+
+impl Known {
+    fn add(&mut self, op: Option<Op>) -> u32 {
+        let Some(op) = op else { return NO_OP };
+        self.reservation.grow(2 * size_of::<Op>() + 3 * op.name.len() + op.hlo_text.as_ref().map_or(0, String::len));
+        self.new_ops.push(Arc::new(op));
+        self.count += 1;
+        self.count - 1
+    }
+
+    #[inline]
+    fn at_site(&mut self, event: EventRef, plane: usize, describe: impl FnOnce() -> Result<Option<Op>>) -> Result<u32> {
+        let code = |key| text_code(event.get(key));
+        let program = event.int(Key::ProgramId).map_or_else(|| code(Key::HloModule), |id| id as u64);
+        let framework = [Key::TfOp, Key::OuterAnnotation, Key::InputStageCategory].into_iter().map(code).find(|code| *code != 0);
+        let is_launch = u64::from(event.keys.has(Key::CorrelationId));
+        let name = is_launch << 63 | (plane as u64) << 32 | u64::from(event.name);
+        let site = [name, program, code(Key::HloOp), framework.unwrap_or(0)];
+        if let Some(op) = self.by_site.get(&site) {
+            return Ok(*op);
+        }
+        let op = self.add(describe()?);
+        self.by_site.insert(site, op);
+        Ok(op)
+    }
+}
+
+trait FindProgram: FnMut(Option<u64>, Option<&str>) -> Result<Option<Arc<Program>>> {}
+impl<F: FnMut(Option<u64>, Option<&str>) -> Result<Option<Arc<Program>>>> FindProgram for F {}
+
+fn base_op(event: EventRef, placement: Placement, name: &str) -> Op {
+    let stated = |name| stated_by_name(event, name).and_then(|value| u64::try_from(value.int()?).ok());
+    let shapes = event.text(Key::Shape).map(|stat| Vec::from_iter(tensor_shapes(&stat)).join("; "));
+    Op {
+        placement,
+        name: name.to_owned(),
+        input_shapes: shapes.filter(|shapes| !shapes.is_empty()),
+        flops: stated("flops"),
+        model_flops: stated("model_flops").filter(|flops| *flops > 0).or(stated("flops")),
+        bytes_accessed: stated("bytes_accessed"),
+        ..Op::default()
+    }
+}
+
+fn stated_by_name<'a>(event: EventRef<'a>, stat: &str) -> Option<crate::xspace::Value<'a>> {
+    event.dictionary.find(&event.metadata().stats, stat)
+}
+
+fn host_op(event: EventRef) -> Option<Op> {
+    let full_name = &event.metadata().name;
+    let parsed = Some(OpName::parse(full_name)).filter(|parsed| parsed.family != Family::Unknown)?;
+    let mut op = Op { category: Some(parsed.op_type.to_owned()), ..base_op(event, Placement::Host, parsed.name) };
+    op.set_framework_op(full_name);
+    Some(op)
+}
+
+/// A host event that carries an HLO op's name may be that op, or only its launch on a GPU.
+fn compiled_or_input_op(event: EventRef, find_program: &mut impl FindProgram) -> Result<Option<Op>> {
+    let name = &*event.metadata().name;
+    if event.text(Key::HloOp).is_some_and(|hlo_op| hlo_op == name) && !event.keys.has(Key::CorrelationId) {
+        return hlo_op(event, Placement::Host, name, find_program).map(Some);
+    }
+    let Some(category) = event.text(Key::InputStageCategory).map(String::from) else { return Ok(host_op(event)) };
+    let (framework_name, framework_type) = (Some(name.to_owned()), Some(category.clone()));
+    Ok(Some(Op { category: Some(category), framework_name, framework_type, ..base_op(event, Placement::Host, name) }))
+}
+
+fn gpu_op(event: EventRef, find_program: &mut impl FindProgram) -> Result<Op> {
+    if let Some(path) = event.text(Key::HloOp) {
+        return hlo_op(event, Placement::Device, path.rsplit("::").next().unwrap_or(&path), find_program);
+    }
+    let kernel = &event.metadata().name;
+    let mut op = base_op(event, Placement::Device, kernel);
+    op.set_framework_op(&event.text(Key::TfOp).or_else(|| event.text(Key::OuterAnnotation)).unwrap_or_default());
+    if let Some(framework_name) = &op.framework_name {
+        (op.name, op.category) = (format!("{framework_name}/{kernel}"), op.framework_type.clone());
+    }
+    Ok(op)
+}
+
+fn hlo_op(event: EventRef, placement: Placement, name: &str, find_program: &mut impl FindProgram) -> Result<Op> {
+    let (program_id, program_name) = (event.int(Key::ProgramId).map(|id| id as u64), event.text(Key::HloModule));
+    let program = find_program(program_id, program_name.as_deref())?;
+    let mut op = Op { is_hlo: true, program_id, program_name: program_name.map(String::from), ..base_op(event, placement, name) };
+    set_program(&mut op, program.as_deref());
+    match program.as_ref().and_then(|program| program.instructions.get(name)) {
+        Some(instruction) => {
+            op.set_framework_op(&instruction.framework_op);
+            op.category = Some(instruction.category.clone());
+            (op.source, op.deduplicated_name) = (instruction.source.clone(), instruction.deduplicated_name.clone());
+        }
+        None => {
+            op.set_framework_op(&event.text(Key::TfOp).unwrap_or_default());
+            if let Some(jax_name) = event.text(Key::JaxName) {
+                op.set_framework_op(&format!("{jax_name}:"));
+            }
+        }
+    }
+    Ok(op)
+}
+
+fn tpu_op(event: EventRef, names: &HashMap<u64, String>, find_program: &mut impl FindProgram) -> Result<Op> {
+    let text = |stat| Some(stated_by_name(event, stat)?.text()?.into_owned());
+    let metadata = event.metadata();
+    let has_text = !metadata.display_name.is_empty();
+    let name = if has_text { &metadata.display_name } else { metadata.name.split(" = ").next().unwrap_or_default() };
+    let program_id = event.int(Key::ProgramId).map(|id| id as u64);
+    let mut op = Op {
+        is_hlo: true,
+        category: text("hlo_category"),
+        program_id,
+        program_name: program_id.and_then(|id| names.get(&id).cloned()),
+        hlo_text: Some(metadata.name.to_string()).filter(|text| text != name),
+        source: text("source"),
+        deduplicated_name: text("deduplicated_name"),
+        ..base_op(event, Placement::Device, name.trim_start_matches('%'))
+    };
+    op.set_framework_op(&event.text(Key::TfOp).unwrap_or_default());
+    set_program(&mut op, find_program(program_id, None)?.as_deref());
+    Ok(op)
+}
+
+fn set_program(op: &mut Op, program: Option<&Program>) {
+    if let Some(program) = program {
+        (op.program_id, op.program_fingerprint) = (Some(program.id), Some(program.fingerprint));
+        op.program_name.get_or_insert_with(|| program.name.clone());
+    }
+}

@@ -1,0 +1,71 @@
+//! What is known of an op, apart from its runs.
+
+use rkyv::{Archive, Deserialize, Serialize};
+
+use super::name::OpName;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Archive, Serialize, Deserialize)]
+pub enum Placement {
+    #[default]
+    Host,
+    Device,
+}
+
+impl Placement {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Host => "host",
+            Self::Device => "device",
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default, Archive, Serialize, Deserialize)]
+pub struct Op {
+    pub placement: Placement,
+    /// Whether XLA compiled it. Then its name is that of an HLO instruction.
+    pub is_hlo: bool,
+    pub name: String,
+    pub category: Option<String>,
+    pub framework_name: Option<String>,
+    pub framework_type: Option<String>,
+    pub program_id: Option<u64>,
+    pub program_name: Option<String>,
+    pub program_fingerprint: Option<u64>,
+    pub hlo_text: Option<String>,
+    pub source: Option<String>,
+    pub deduplicated_name: Option<String>,
+    pub input_shapes: Option<String>,
+    /// What the capture states for one run.
+    pub flops: Option<u64>,
+    pub model_flops: Option<u64>,
+    pub bytes_accessed: Option<u64>,
+}
+
+impl Op {
+    pub fn set_framework_op(&mut self, full_name: &str) {
+        let parsed = OpName::parse(full_name);
+        // XLA's placeholder names a whole program.
+        if !matches!(full_name, "" | ":") && parsed.name != "XlaModule" {
+            self.framework_name = Some(parsed.name.to_owned());
+            self.framework_type = Some(parsed.op_type.to_owned()).filter(|op_type| !op_type.is_empty());
+        }
+    }
+
+    pub fn is_container(&self) -> bool {
+        self.is_hlo && self.category.as_deref().is_some_and(is_container)
+    }
+
+    /// Ops with equal keys are one op, wherever they ran.
+    pub fn key(&self) -> (Placement, bool, Option<u64>, Option<&str>, &str, Option<&str>) {
+        // A program's name stands in for its id where that is not recorded.
+        let program_name = self.program_name.as_deref().filter(|_| self.program_id.is_none());
+        let op_type = self.framework_type.as_deref().filter(|_| !self.is_hlo);
+        (self.placement, self.is_hlo, self.program_id, program_name, &self.name, op_type)
+    }
+}
+
+/// Whether ops of this HLO category only run other ops.
+pub fn is_container(category: &str) -> bool {
+    matches!(category, "while" | "conditional" | "call" | "megacore fusion")
+}

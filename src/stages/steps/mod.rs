@@ -1,0 +1,106 @@
+//! Steps: where each begins and ends, and what its time went to.
+//!
+//! [`StepEvents`] keeps what is needed of each event while the file is read. Once groups are known, the module for the
+//! host's kind of device turns that into steps.
+
+mod cpu;
+mod draft;
+mod events;
+mod gpu;
+mod sweep;
+mod tpu;
+mod work;
+
+use rkyv::{Archive, Deserialize, Serialize};
+
+pub use draft::{Resolved, StepOfEvent};
+pub use events::StepEvents;
+pub use work::Work;
+
+use crate::xspace::{Key, Keys};
+
+pub const KEYS: Keys = Keys::of(&[
+    Key::CorrelationId,
+    Key::MemcpyDetails,
+    Key::Shape,
+    Key::HloOp,
+    Key::TfOp,
+    Key::OuterAnnotation,
+    Key::ProgramId,
+    Key::RunId,
+    Key::DeviceOffset,
+    Key::DeviceDuration,
+    Key::InputStageName,
+]);
+
+#[derive(Debug, Clone, Copy, PartialEq, Archive, Serialize, Deserialize)]
+pub enum Source {
+    DeviceSteps,
+    Annotation,
+    FunctionRun,
+    LoopIteration,
+    StoredGroup,
+    ProgramRepeats,
+}
+
+impl Source {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::DeviceSteps => "device_steps",
+            Self::Annotation => "annotation",
+            Self::FunctionRun => "function_run",
+            Self::LoopIteration => "loop_iteration",
+            Self::StoredGroup => "stored_group",
+            Self::ProgramRepeats => "program_repeats",
+        }
+    }
+}
+
+/// Time by kind of work, with no instant counted twice. A kind that was not observed is `None`.
+#[derive(Debug, Clone, Copy, Default, Archive, Serialize, Deserialize)]
+pub struct Breakdown([Option<i64>; Work::COUNT]);
+
+impl Breakdown {
+    fn of(totals: &[i64; Work::COUNT], observed: &[Work]) -> Self {
+        let mut breakdown = Self::default();
+        observed.iter().for_each(|work| breakdown.0[*work as usize] = Some(totals[*work as usize]));
+        breakdown
+    }
+
+    pub fn get(&self, work: Work) -> Option<i64> {
+        self.0[work as usize]
+    }
+
+    pub fn device_compute(&self) -> Option<i64> {
+        Some(self.get(Work::Compute)? + self.get(Work::Compute16).unwrap_or(0))
+    }
+
+    pub fn idle(&self, duration: i64) -> i64 {
+        duration - self.0.iter().flatten().sum::<i64>()
+    }
+}
+
+#[derive(Debug, Clone, Archive, Serialize, Deserialize)]
+pub struct Step {
+    pub name: Option<String>,
+    pub step_num: Option<i64>,
+    pub source: Source,
+    pub is_measured_on_device: bool,
+    pub start: i64,
+    pub duration: i64,
+    pub is_incomplete: bool,
+    pub breakdown: Breakdown,
+    pub devices: Vec<DeviceStep>,
+}
+
+#[derive(Debug, Clone, Archive, Serialize, Deserialize)]
+pub struct DeviceStep {
+    /// A position among the host's devices.
+    pub device: u32,
+    pub start: i64,
+    /// On the line's clock. On a TPU the duration is on the device's own, so it need not be `end - start`.
+    pub end: i64,
+    pub duration: i64,
+    pub event_count: u64,
+    pub breakdown: Breakdown,
+}

@@ -1,0 +1,140 @@
+//! The facts of a host and its devices, and what is doubtful about its file.
+
+use std::sync::Arc;
+
+use rkyv::{Archive, Deserialize, Serialize};
+
+use super::diagnostic::{Diagnostic, Kind};
+use crate::error::Result;
+use crate::xspace::{Batch, Dictionary, Index, LineKind, Plane, PlaneKind, Role};
+
+#[derive(Archive, Serialize, Deserialize)]
+pub struct Survey {
+    pub hostname: Option<String>,
+    pub start_unix_ns: Option<i64>,
+    pub stop_unix_ns: Option<i64>,
+    pub event_count: u64,
+    /// From the first event's start to the last one's end.
+    pub extent: Option<(i64, i64)>,
+    pub devices: Vec<Device>,
+    pub diagnostics: Vec<Diagnostic>,
+}
+
+#[derive(Archive, Serialize, Deserialize)]
+pub struct Device {
+    pub name: String,
+    pub kind: String,
+    pub ordinal: Option<u32>,
+    pub vendor: Option<String>,
+    pub model: Option<String>,
+    pub compute_capability: Option<String>,
+    pub core_count: Option<i64>,
+    pub clock_khz: Option<i64>,
+    pub memory_bytes: Option<i64>,
+    pub memory_bytes_per_second: Option<f64>,
+    pub peak_flops_per_second: Option<f64>,
+    pub event_count: u64,
+    pub extent: Option<(i64, i64)>,
+}
+
+#[derive(Clone, Default)]
+struct Tally {
+    extent: Option<(i64, i64)>,
+    unnamed: u64,
+    negative: u64,
+    drops: u64,
+}
+
+pub struct Surveyor {
+    index: Arc<Index>,
+    planes: Vec<Tally>,
+}
+
+impl Surveyor {
+    pub fn new(index: Arc<Index>) -> Self {
+        Self { planes: vec![Tally::default(); index.planes.len()], index }
+    }
+
+    pub fn add(&mut self, batch: Arc<Batch>) -> Result<()> {
+        let tally = &mut self.planes[batch.line().plane];
+        let (mut first, mut last) = tally.extent.unwrap_or((i64::MAX, i64::MIN));
+        for event in &batch.events {
+            tally.unnamed += u64::from(event.name == Dictionary::MISSING);
+            tally.negative += u64::from(event.duration < 0);
+            tally.drops += u64::from(event.role == Role::BuffersDropped);
+            if event.has_start() {
+                (first, last) = (first.min(event.start), last.max(event.end()));
+            }
+        }
+        if first <= last && batch.line().kind != LineKind::Derived {
+            tally.extent = Some((first, last));
+        }
+        Ok(())
+    }
+
+    pub fn finish(self) -> Survey {
+        let index = &self.index;
+        let planes = || index.planes.iter().zip(&self.planes);
+        let event_count = index.planes.iter().map(|plane| plane.event_count).sum();
+        let mut diagnostics: Vec<_> = index.errors.iter().map(|text| Kind::ProfilerError.says(text)).collect();
+        diagnostics.extend(index.warnings.iter().map(|text| Kind::ProfilerWarning.says(text)));
+        if event_count == 0 {
+            diagnostics.push(Kind::Empty.says("the file is empty of events: the profiler recorded nothing"));
+        }
+        for line in index.lines.iter().filter(|line| line.was_unsorted) {
+            let (plane, name) = (&index.planes[line.plane].name, &line.name);
+            diagnostics.push(Kind::UnsortedLine.says(format!("{plane}: line '{name}' was out of order, and was sorted")));
+        }
+        diagnostics.extend(planes().flat_map(|(plane, tally)| doubts(plane, tally)));
+        Survey {
+            hostname: index.hostnames.first().filter(|name| !name.is_empty()).cloned(),
+            start_unix_ns: index.clock.start_unix_ns,
+            stop_unix_ns: index.clock.stop_unix_ns,
+            event_count,
+            extent: self.planes.iter().filter_map(|tally| tally.extent).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))),
+            devices: planes().filter(|(plane, _)| plane.kind.is_device()).map(|(plane, tally)| device(plane, tally)).collect(),
+            diagnostics,
+        }
+    }
+}
+
+fn doubts(plane: &Plane, tally: &Tally) -> impl Iterator<Item = Diagnostic> {
+    let stated_drops = plane.dictionary.plane_stat("dropped_traces").and_then(|count| count.int()).unwrap_or(0);
+    let counts = [
+        (Kind::UnnamedEvents, tally.unnamed, "events have no name in the dictionary"),
+        (Kind::NegativeDuration, tally.negative, "events end before they start, and count as zero time"),
+        (Kind::DroppedEvents, tally.drops, "spans of the trace were dropped by the profiler, so totals are too low"),
+        (Kind::DroppedEvents, stated_drops.max(0) as u64, "traces were dropped by the profiler, so totals are too low"),
+    ];
+    let found = counts.into_iter().filter(|(_, count, _)| *count > 0);
+    found.map(|(kind, count, what)| kind.says(format!("{}: {count} {what}", plane.name)))
+}
+
+fn device(plane: &Plane, tally: &Tally) -> Device {
+    let stat = |name| plane.dictionary.plane_stat(name);
+    let text = |name| Some(stat(name)?.text()?.into_owned());
+    let int = |name| stat(name)?.int().filter(|value| *value > 0);
+    let float = |name| stat(name)?.float().filter(|value| *value > 0.0);
+    let (kind, usual_vendor) = match plane.kind {
+        // Only NVIDIA's GPUs could be profiled before the vendor was recorded.
+        PlaneKind::Gpu => ("gpu", int("compute_cap_major").map(|_| "Nvidia")),
+        PlaneKind::SparseCore => ("sparse_core", Some("Google")),
+        _ => ("tpu", Some("Google")),
+    };
+    let hbm_bandwidth = || Some(float("peak_hbm_bw_gigabytes_per_second")? * 1e9);
+    Device {
+        name: plane.name.clone(),
+        kind: kind.into(),
+        ordinal: plane.ordinal(),
+        vendor: text("device_vendor").or(usual_vendor.map(str::to_owned)),
+        model: text("device_type_string").or_else(|| text("gpu_device_name")),
+        compute_capability: int("compute_cap_major").map(|major| format!("{major}.{}", int("compute_cap_minor").unwrap_or(0))),
+        core_count: int("core_count"),
+        clock_khz: int("clock_rate"),
+        memory_bytes: int("memory_size"),
+        memory_bytes_per_second: float("memory_bandwidth").or_else(hbm_bandwidth),
+        peak_flops_per_second: float("peak_teraflops_per_second").map(|teraflops| teraflops * 1e12),
+        event_count: plane.event_count,
+        extent: tally.extent,
+    }
+}
