@@ -32,6 +32,12 @@ pub struct BadInput {
     pub advice: &'static str,
 }
 
+impl BadInput {
+    pub fn unreadable(error: impl Display, offset: Option<u64>) -> Self {
+        Self { cause: format!("cannot be read: {error}"), offset, advice: "check the file and its permissions" }
+    }
+}
+
 impl Display for BadInput {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         write!(f, "{}", self.cause)?;
@@ -53,7 +59,7 @@ impl Error {
     }
 
     pub fn unreadable(error: impl Display, offset: Option<u64>) -> Self {
-        Self::bad_input(format!("cannot be read: {error}"), offset, "check the file and its permissions")
+        Self::BadInput(Box::new(BadInput::unreadable(error, offset)))
     }
 
     pub fn bug(what: impl Display) -> Self {

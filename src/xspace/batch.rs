@@ -132,6 +132,8 @@ pub struct Batch {
     pub events: Vec<Event>,
     pub(super) stats: Vec<Stat>,
     pub(super) bytes: Vec<u8>,
+    /// Dropped with the batch, to give its memory back to a budget.
+    pub receipt: Option<Box<dyn Send + Sync>>,
 }
 
 impl Batch {

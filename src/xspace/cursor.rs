@@ -33,7 +33,7 @@ pub fn decode(index: &Arc<Index>, line_number: usize, chunk: &Chunk, wanted: Key
     let mut events = Vec::with_capacity(chunk.event_count);
     cursor.events(&bytes, &mut events).map_err(|(malformed, at)| malformed.at(chunk.range.start + at as u64))?;
     let stats = cursor.stats;
-    Ok(Batch { index: index.clone(), line_number, first_event: chunk.first_event, events, stats, bytes })
+    Ok(Batch { index: index.clone(), line_number, first_event: chunk.first_event, events, stats, bytes, receipt: None })
 }
 
 struct Cursor<'a> {

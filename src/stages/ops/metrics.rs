@@ -50,11 +50,6 @@ impl Metrics {
         add_cost(&mut self.bytes_accessed, other.bytes_accessed);
         self.is_eager |= other.is_eager;
     }
-
-    /// Unknown if every run was part of an event that sums up many.
-    pub fn shortest_and_longest(&self) -> (Option<i64>, Option<i64>) {
-        (self.min_ps <= self.max_ps).then_some((self.min_ps, self.max_ps)).unzip()
-    }
 }
 
 fn add_cost(sum: &mut Option<u128>, cost: Option<u128>) {

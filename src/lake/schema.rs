@@ -1,0 +1,200 @@
+//! The tables, as `schemas/` declares them.
+
+use std::sync::{Arc, LazyLock};
+
+use arrow_schema::{DataType, Field, Schema, SchemaRef, TimeUnit};
+use serde::Deserialize;
+
+use crate::text::suggest;
+
+macro_rules! declarations {
+    ($($name:literal)*) => { [$(($name, include_str!(concat!("../../schemas/", $name, ".toml")))),*] };
+}
+
+static TABLES: LazyLock<Vec<Table>> = LazyLock::new(|| {
+    let declarations = declarations!(
+        "captures" "sources" "hosts" "devices" "labels" "diagnostics" "events" "op_metrics" "framework_op_stats"
+        "hlo_stats" "kernel_stats" "steps" "device_steps"
+    );
+    let parse = |(name, text)| Table { name, ..toml::from_str(text).expect("schemas are built in, and tested") };
+    declarations.map(parse).into()
+});
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Table {
+    #[serde(skip)]
+    pub name: &'static str,
+    /// Raised when the rows that a capture gives change, so that stale ones are redone.
+    pub version: u32,
+    pub grain: String,
+    pub about: String,
+    /// The columns that fit a terminal.
+    pub brief: Vec<String>,
+    pub columns: Vec<Column>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Column {
+    pub name: String,
+    #[serde(rename = "type")]
+    pub kind: ColumnType,
+    #[serde(default)]
+    pub required: bool,
+    pub about: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ColumnType {
+    Bool,
+    Int32,
+    Int64,
+    Double,
+    String,
+    Timestamp,
+    #[serde(rename = "map<int64>")]
+    IntMap,
+    #[serde(rename = "map<uint64>")]
+    UintMap,
+    #[serde(rename = "map<double>")]
+    DoubleMap,
+    #[serde(rename = "map<string>")]
+    StringMap,
+    #[serde(rename = "map<bytes>")]
+    BytesMap,
+}
+
+impl Table {
+    pub fn all() -> &'static [Self] {
+        &TABLES
+    }
+
+    pub fn find(name: &str) -> Result<&'static Self, String> {
+        let hint = || format!("there is no table '{name}'; {}", suggest(name, TABLES.iter().map(|table| table.name)));
+        TABLES.iter().find(|table| table.name.eq_ignore_ascii_case(name.trim())).ok_or_else(hint)
+    }
+
+    /// For names that are written in the code.
+    pub fn named(name: &'static str) -> &'static Self {
+        Self::find(name).expect("the code names only declared tables")
+    }
+
+    pub fn column(&self, name: &str) -> Result<&Column, String> {
+        let names = self.columns.iter().map(|column| &*column.name);
+        let hint = || format!("{} has no column '{name}'; {}", self.name, suggest(name, names));
+        self.columns.iter().find(|column| column.name.eq_ignore_ascii_case(name.trim())).ok_or_else(hint)
+    }
+
+    /// Text can be handed to the writer as dictionaries, which is faster. The Parquet schema is the same either way.
+    pub fn arrow_schema(&self, as_dictionaries: bool) -> SchemaRef {
+        let field = |column: &Column| Field::new(&column.name, column.kind.arrow_type(as_dictionaries), !column.required);
+        Arc::new(Schema::new(self.columns.iter().map(field).collect::<Vec<_>>()))
+    }
+}
+
+impl Column {
+    /// A column's name ends in its unit.
+    pub fn unit(&self) -> Option<&'static str> {
+        let units = [
+            ("_ps", "picoseconds"),
+            ("_unix_ns", "Unix nanoseconds"),
+            ("bytes_per_second", "bytes per second"),
+            ("flops_per_second", "flops per second"),
+            ("_bytes", "bytes"),
+            ("bytes_accessed", "bytes"),
+            ("byte_offset", "bytes"),
+            ("flops", "flops"),
+            ("_khz", "kilohertz"),
+            ("_percent", "percent"),
+        ];
+        units.into_iter().find(|(ending, _)| self.name.ends_with(ending)).map(|(_, unit)| unit)
+    }
+}
+
+impl ColumnType {
+    pub fn sql_name(self) -> &'static str {
+        match self {
+            Self::Bool => "BOOLEAN",
+            Self::Int32 => "INTEGER",
+            Self::Int64 => "BIGINT",
+            Self::Double => "DOUBLE",
+            Self::String => "VARCHAR",
+            Self::Timestamp => "TIMESTAMPTZ",
+            Self::IntMap => "MAP(VARCHAR, BIGINT)",
+            Self::UintMap => "MAP(VARCHAR, DECIMAL(20,0))",
+            Self::DoubleMap => "MAP(VARCHAR, DOUBLE)",
+            Self::StringMap => "MAP(VARCHAR, VARCHAR)",
+            Self::BytesMap => "MAP(VARCHAR, BLOB)",
+        }
+    }
+
+    fn arrow_type(self, as_dictionaries: bool) -> DataType {
+        let text = |plain| if as_dictionaries { DataType::Dictionary(Box::new(DataType::Int32), Box::new(plain)) } else { plain };
+        let map = |values| {
+            let entry = vec![Field::new("key", text(DataType::Utf8), false), Field::new("value", values, self == Self::StringMap)];
+            DataType::Map(Arc::new(Field::new_struct("key_value", entry, false)), false)
+        };
+        match self {
+            Self::Bool => DataType::Boolean,
+            Self::Int32 => DataType::Int32,
+            Self::Int64 => DataType::Int64,
+            Self::Double => DataType::Float64,
+            Self::String => text(DataType::Utf8),
+            // Spark reads neither nanosecond timestamps nor unsigned 64-bit integers.
+            Self::Timestamp => DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
+            Self::UintMap => map(DataType::Decimal128(20, 0)),
+            Self::IntMap => map(DataType::Int64),
+            Self::DoubleMap => map(DataType::Float64),
+            Self::StringMap => map(text(DataType::Utf8)),
+            Self::BytesMap => map(text(DataType::Binary)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fmt::Write;
+
+    use super::*;
+
+    fn reference_page() -> String {
+        let mut page = "# Tables\n\n<!-- Generated from schemas/ by `UPDATE_DOCS=1 cargo test reference_page`. -->\n\n\
+            A column's name ends in its unit: `_ps` is picoseconds. NULL means unknown, and so does a sum too large for \
+            its column. Readers add `date`, the capture's day in UTC, from the folder's name. \
+            [semantics.md](semantics.md) says how the numbers are worked out.\n\n| table | a row is |\n|---|---|\n"
+            .to_owned();
+        Table::all().iter().for_each(|table| writeln!(page, "| [`{0}`](#{0}) | {1} |", table.name, table.grain).unwrap());
+        for table in Table::all() {
+            writeln!(page, "\n## {}\n\nA row is {}. {}\n", table.name, table.grain, table.about).unwrap();
+            page += "| column | type | meaning |\n|---|---|---|\n";
+            for Column { name, kind, required, about } in &table.columns {
+                writeln!(page, "| `{name}` | {}{} | {about} |", kind.sql_name(), if *required { " NOT NULL" } else { "" }).unwrap();
+            }
+        }
+        page
+    }
+
+    #[test]
+    fn the_reference_page_is_current() {
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/tables.md");
+        if std::env::var_os("UPDATE_DOCS").is_some() {
+            std::fs::write(path, reference_page()).unwrap();
+        }
+        let page = crate::text::decode(&std::fs::read(path).unwrap());
+        assert!(page == reference_page(), "run UPDATE_DOCS=1 cargo test reference_page");
+    }
+
+    #[test]
+    fn every_schema_is_built_in_and_keeps_the_contract() {
+        let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/schemas")).unwrap();
+        assert_eq!(files.count(), Table::all().len());
+        for table in Table::all() {
+            assert_eq!(table.columns[0].name, "capture_id");
+            assert_eq!(table.column("host").is_ok(), table.column("host_id").is_ok());
+            assert!(table.column("date").is_err() && table.brief.iter().all(|name| table.column(name).is_ok()));
+            assert!(table.columns.iter().all(|column| !column.name.ends_with("_ps") || column.kind == ColumnType::Int64));
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! Pipelines: which tables to write, and the options of their stages.
+
+use std::collections::BTreeMap;
+use std::io::Read;
+use std::ops::Range;
+
+use serde::Deserialize;
+use toml::Spanned;
+
+use crate::error::{Error, Result};
+use crate::lake::Table;
+use crate::text;
+
+const BUILT_IN: [(&str, &str); 2] =
+    [("all", include_str!("../pipelines/all.toml")), ("tools", include_str!("../pipelines/tools.toml"))];
+/// These say what a lake holds, so every pipeline writes them.
+const BOOKKEEPING: [&str; 5] = ["captures", "sources", "hosts", "labels", "diagnostics"];
+const MAX_FILE_BYTES: u64 = 1 << 20;
+/// Large enough to make handing a batch over cheap, and small enough to stay in the processor's cache.
+const DEFAULT_BATCH_BYTES: usize = 256 << 10;
+const MAX_BATCH_BYTES: usize = 64 << 20;
+
+pub struct Pipeline {
+    pub name: String,
+    pub description: Option<String>,
+    /// In the order of [`Table::all`].
+    pub tables: Vec<&'static Table>,
+    pub batch_bytes: usize,
+    pub max_steps: Option<usize>,
+    pub labels: BTreeMap<String, String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    description: Option<String>,
+    tables: Option<Vec<Spanned<String>>>,
+    #[serde(default)]
+    exclude: Vec<Spanned<String>>,
+    #[serde(default)]
+    reader: ReaderOptions,
+    #[serde(default)]
+    steps: StepOptions,
+    #[serde(default)]
+    labels: BTreeMap<String, Spanned<toml::Value>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ReaderOptions {
+    batch_size: Option<Spanned<toml::Value>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct StepOptions {
+    max_steps: Option<Spanned<i64>>,
+}
+
+/// Every mistake in a file, with where it is.
+#[derive(Default)]
+struct Mistakes(Vec<(Range<usize>, String)>);
+
+impl Mistakes {
+    fn check<T, U>(&mut self, value: &Spanned<T>, check: impl FnOnce(&T) -> Result<U, String>) -> Option<U> {
+        check(value.get_ref()).map_err(|message| self.0.push((value.span(), message))).ok()
+    }
+
+    fn report(mut self, name: &str, source: &str) -> Error {
+        self.0.sort_by_key(|(span, _)| span.start);
+        let describe = |(span, message): &(Range<usize>, String)| {
+            let line = source.as_bytes().iter().take(span.start).filter(|byte| **byte == b'\n').count() + 1;
+            let quoted: String = source.lines().nth(line - 1).unwrap_or_default().chars().take(200).collect();
+            format!("{name}, line {line}: {}\n  {line} | {quoted}", message.trim())
+        };
+        Error::Usage(self.0.iter().map(describe).collect::<Vec<_>>().join("\n"))
+    }
+}
+
+impl Pipeline {
+    /// A built-in pipeline's name, or else a file's path.
+    pub fn load(name: &str) -> Result<Self> {
+        if let Some((_, source)) = BUILT_IN.iter().find(|built_in| built_in.0 == name) {
+            return Self::parse(name, source);
+        }
+        let mut bytes = Vec::new();
+        std::fs::File::open(name).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)).map_err(|error| {
+            let hint = text::suggest(name, BUILT_IN.map(|built_in| built_in.0));
+            Error::Usage(format!("the pipeline '{name}' is neither built in nor a file that can be read: {error}; {hint}"))
+        })?;
+        if bytes.len() as u64 > MAX_FILE_BYTES {
+            return Err(Error::Usage(format!("{name} is larger than 1 MiB, so it is not a pipeline file; check the path")));
+        }
+        Self::parse(name, &text::decode(&bytes))
+    }
+
+    fn parse(name: &str, source: &str) -> Result<Self> {
+        let file: File = toml::from_str(source)
+            .map_err(|error| Mistakes(vec![(error.span().unwrap_or_default(), error.message().to_owned())]).report(name, source))?;
+        let mut mistakes = Mistakes::default();
+        let chosen: Option<Vec<_>> =
+            file.tables.map(|names| names.iter().filter_map(|name| mistakes.check(name, |name| Table::find(name))).collect());
+        let excluded: Vec<_> = file.exclude.iter().filter_map(|name| mistakes.check(name, |name| excludable(name))).collect();
+        let is_in = |tables: &[&Table], table: &Table| tables.iter().any(|other| other.name == table.name);
+        let is_chosen = |table: &&Table| {
+            BOOKKEEPING.contains(&table.name) || (chosen.as_ref().is_none_or(|chosen| is_in(chosen, table)) && !is_in(&excluded, table))
+        };
+        let positive = |count: &i64| usize::try_from(*count).ok().filter(|count| *count > 0).ok_or("max_steps must be 1 or more".into());
+        let pipeline = Self {
+            name: name.to_owned(),
+            description: file.description,
+            tables: Table::all().iter().filter(is_chosen).collect(),
+            batch_bytes: file.reader.batch_size.and_then(|size| mistakes.check(&size, batch_size)).unwrap_or(DEFAULT_BATCH_BYTES),
+            max_steps: file.steps.max_steps.and_then(|count| mistakes.check(&count, positive)),
+            labels: file.labels.iter().filter_map(|(key, value)| Some((key.clone(), mistakes.check(value, scalar)?))).collect(),
+        };
+        if mistakes.0.is_empty() { Ok(pipeline) } else { Err(mistakes.report(name, source)) }
+    }
+}
+
+fn excludable(name: &str) -> Result<&'static Table, String> {
+    Some(Table::find(name)?).filter(|table| !BOOKKEEPING.contains(&table.name)).ok_or(format!("every pipeline writes '{name}'"))
+}
+
+fn batch_size(value: &toml::Value) -> Result<usize, String> {
+    Some(text::parse_size(&scalar(value)?)?).filter(|size| *size <= MAX_BATCH_BYTES).ok_or("batch_size can be at most 64MiB".into())
+}
+
+fn scalar(value: &toml::Value) -> Result<String, String> {
+    match value {
+        toml::Value::String(text) => Ok(text.clone()),
+        toml::Value::Integer(number) => Ok(number.to_string()),
+        toml::Value::Boolean(flag) => Ok(flag.to_string()),
+        // A float would lose its spelling: version 1.10 would become 1.1.
+        other => Err(format!("expected text or a whole number, not this {}; put it in quotes", other.type_str())),
+    }
+}

@@ -1,0 +1,99 @@
+//! What a file's path says: its host, its run, its rank and its time.
+
+use std::path::{Path, PathBuf};
+
+use chrono::NaiveDateTime;
+
+const FORMATS: [&str; 3] = [".xplane.pb", ".xspace.pb", ".xplane.riegeli"];
+const COMPRESSIONS: [&str; 3] = [".gz", ".zst", ".zstd"];
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Place {
+    pub folder: PathBuf,
+    /// The file's name without its suffix.
+    pub host: String,
+    /// The folder without its `plugins/profile/<time>` and rank parts.
+    pub root: PathBuf,
+    pub rank: Option<String>,
+    /// Whether the folder is the one that a profiler makes for a single profiling.
+    pub is_session_folder: bool,
+    /// In the writer's own time zone.
+    pub folder_time: Option<NaiveDateTime>,
+}
+
+impl Place {
+    pub fn of(path: &Path) -> Self {
+        let folder = path.parent().unwrap_or(path);
+        let file_name = name_of(path);
+        let bare = strip_any(&file_name, &COMPRESSIONS).unwrap_or(&file_name);
+        let host = strip_any(bare, &FORMATS).or_else(|| strip_any(bare, &[".pb"])).filter(|host| !host.is_empty()).unwrap_or(bare);
+        let folder_time = NaiveDateTime::parse_from_str(&name_of(folder), "%Y_%m_%d_%H_%M_%S").ok();
+        let above = folder.parent().unwrap_or(folder);
+        let is_in_plugin = above.ends_with("plugins/profile");
+        let run = match (is_in_plugin, folder_time) {
+            (true, _) => above.ancestors().nth(2).unwrap_or(above),
+            (false, Some(_)) => above,
+            (false, None) => folder,
+        };
+        let (root, rank) = split_rank(run).map_or((run.to_owned(), None), |(root, rank)| (root, Some(rank)));
+        let is_session_folder = is_in_plugin || folder_time.is_some();
+        Self { folder: folder.to_owned(), host: host.to_owned(), root, rank, is_session_folder, folder_time }
+    }
+}
+
+/// Whether a file that was met in a folder, and not named by the user, is a profile.
+pub fn is_profile_name(name: &str) -> bool {
+    // macOS leaves a `._` file of attributes beside each file that it copies.
+    !name.starts_with("._") && strip_any(strip_any(name, &COMPRESSIONS).unwrap_or(name), &FORMATS).is_some()
+}
+
+fn name_of(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+fn strip_any<'a>(name: &'a str, suffixes: &[&str]) -> Option<&'a str> {
+    suffixes.iter().find_map(|suffix| {
+        let (bare, end) = name.split_at_checked(name.len().checked_sub(suffix.len())?)?;
+        end.eq_ignore_ascii_case(suffix).then_some(bare)
+    })
+}
+
+fn split_rank(run: &Path) -> Option<(PathBuf, String)> {
+    let (parent, name) = (run.parent()?, name_of(run));
+    let is_number = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
+    let is_slice_and_worker = name.split_once('-').is_some_and(|(slice, worker)| is_number(slice) && is_number(worker));
+    if is_slice_and_worker && parent.ends_with("profile") {
+        return Some((parent.to_owned(), name));
+    }
+    if let Some(rank) = name.strip_prefix("dp_rank_").filter(|rank| is_number(rank)) {
+        return Some((parent.to_owned(), rank.to_owned()));
+    }
+    let (job, rank) = name.rsplit_once("-TP-").filter(|(_, rank)| is_number(rank))?;
+    Some((parent.join(job), rank.to_owned()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_layouts_of_known_writers() {
+        let cases = [
+            ("/logs/run/plugins/profile/2025_01_02_03_04_05/a.b_6003.xplane.pb", "/logs/run", None, "a.b_6003"),
+            ("/jobs/j/profile/0-3/plugins/profile/2025_01_02_03_04_05/w.xplane.pb", "/jobs/j/profile", Some("0-3"), "w"),
+            ("/decode/dp_rank_2/plugins/profile/2025_01_02_03_04_05/w.xplane.pb", "/decode", Some("2"), "w"),
+            ("/x/serve-17-TP-1/plugins/profile/warm/w.xspace.pb.gz", "/x/serve-17", Some("1"), "w"),
+            ("/runs/2025-01/slow.pb", "/runs/2025-01", None, "slow"),
+        ];
+        for (path, root, rank, host) in cases {
+            let place = Place::of(Path::new(path));
+            assert_eq!((&*place.root, place.rank.as_deref(), &*place.host), (Path::new(root), rank, host));
+        }
+    }
+
+    #[test]
+    fn siblings_are_not_profiles() {
+        assert!(["h.xplane.pb", "H.XPLANE.PB.GZ", "h.xspace.pb.zst"].into_iter().all(is_profile_name));
+        assert!(!["h.op_stats.pb", "h.trace.json.gz", "._h.xplane.pb", "h.xplane.riegeli.tmp.1", "é"].into_iter().any(is_profile_name));
+    }
+}

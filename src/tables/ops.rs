@@ -1,0 +1,116 @@
+//! The tables of ops and kernels.
+
+use super::host_key;
+use crate::error::Result;
+use crate::lake::{Cell, HostEntry, TableWriter, row};
+use crate::stages::combine::{FrameworkOps, hlo_ops, is_outside_compiled_op};
+use crate::stages::kernels::{Kernels, uses_tensor_cores};
+use crate::stages::ops::name::{display_name, is_embedding, is_infeed, split_scope};
+use crate::stages::ops::{Metrics, Op, OpRow};
+
+type Cells<'a, const N: usize> = [(&'static str, Cell<'a>); N];
+
+fn program(op: &Op) -> Cells<'_, 3> {
+    row![
+        program_id: op.program_id.map(|id| id.to_string()),
+        program_name: &op.program_name,
+        program_fingerprint: op.program_fingerprint.map(|hash| format!("{hash:016x}")),
+    ]
+}
+
+fn framework(op: &Op) -> Cells<'_, 2> {
+    row![framework_op: &op.framework_name, framework_type: &op.framework_type]
+}
+
+fn times(metrics: &Metrics) -> Cells<'static, 3> {
+    row![occurrences: metrics.occurrences, total_ps: metrics.total_ps, self_ps: metrics.self_ps]
+}
+
+/// Unknown if every run was part of an event that sums up many.
+fn range(min_ps: i64, max_ps: i64) -> Cells<'static, 2> {
+    let (min_ps, max_ps) = (min_ps <= max_ps).then_some((min_ps, max_ps)).unzip();
+    row![min_ps: min_ps, max_ps: max_ps]
+}
+
+fn costs(metrics: &Metrics) -> Cells<'static, 3> {
+    let double = |cost: Option<u128>| cost.map(|cost| cost as f64);
+    row![flops: double(metrics.flops), model_flops: double(metrics.model_flops), bytes_accessed: double(metrics.bytes_accessed)]
+}
+
+pub fn op_metrics(writer: &mut TableWriter, capture_id: &str, host: &HostEntry, rows: &[OpRow]) -> Result<()> {
+    rows.iter().try_for_each(|OpRow { device, op, metrics }| {
+        writer.push(&[
+            &host_key(capture_id, host),
+            &row![placement: op.placement.name(), device: device, name: &op.name, category: &op.category],
+            &program(op),
+            &framework(op),
+            &row![input_shapes: &op.input_shapes],
+            &times(metrics),
+            &range(metrics.min_ps, metrics.max_ps),
+            &costs(metrics),
+            &row![is_eager: metrics.is_eager],
+        ])
+    })
+}
+
+pub fn hlo_stats(writer: &mut TableWriter, capture_id: &str, host: &HostEntry, rows: &[OpRow]) -> Result<()> {
+    hlo_ops(rows).try_for_each(|(op, metrics, device_count)| {
+        writer.push(&[
+            &host_key(capture_id, host),
+            &row![placement: op.placement.name()],
+            &program(op),
+            &row![hlo_op: &op.name, category: &op.category, hlo_text: &op.hlo_text, deduplicated_name: &op.deduplicated_name],
+            &framework(op),
+            &row![source: &op.source, device_count: device_count],
+            &times(&metrics),
+            &range(metrics.min_ps, metrics.max_ps),
+            &costs(&metrics),
+            &row![is_container: op.is_container(), is_outside_compiled: is_outside_compiled_op(op)],
+        ])
+    })
+}
+
+pub fn framework_op_stats(writer: &mut TableWriter, capture_id: &str, ops: &FrameworkOps) -> Result<()> {
+    ops.0.iter().try_for_each(|(op, (metrics, is_outside_compiled))| {
+        let op_type = op.op_type.as_deref();
+        let names = row![
+            capture_id: capture_id,
+            placement: op.placement.name(),
+            op_name: &op.name,
+            op_type: op_type,
+            display_name: display_name(&op.name, op_type),
+            name_scope: split_scope(&op.name).0,
+        ];
+        let flags = row![
+            is_eager: metrics.is_eager,
+            is_embedding: is_embedding(&op.name),
+            is_infeed: op_type.is_some_and(is_infeed),
+            is_outside_compiled: *is_outside_compiled,
+        ];
+        writer.push(&[&names, &times(metrics), &costs(metrics), &flags])
+    })
+}
+
+pub fn kernel_stats(writer: &mut TableWriter, capture_id: &str, kernels: &Kernels) -> Result<()> {
+    kernels.0.iter().try_for_each(|(kernel, launches)| {
+        let [grid, block] = [kernel.grid, kernel.block].map(|sizes| sizes.map_or([None; 3], |sizes| sizes.map(Some)));
+        let uses_tensor_cores = uses_tensor_cores(&kernel.name);
+        let cells = row![
+            capture_id: capture_id,
+            kernel_name: &kernel.name,
+            op_name: &kernel.op_name,
+            grid_x: grid[0], grid_y: grid[1], grid_z: grid[2],
+            block_x: block[0], block_y: block[1], block_z: block[2],
+            registers: kernel.registers,
+            static_shared_bytes: kernel.static_shared_bytes,
+            dynamic_shared_bytes: kernel.dynamic_shared_bytes,
+            shared_bytes: kernel.shared_bytes,
+            occupancy_percent: launches.occupancy_percent,
+            occurrences: launches.count,
+            total_ps: launches.total_ps,
+        ];
+        let is_eligible = launches.is_op_eligible || uses_tensor_cores == Some(true);
+        let tensor_cores = row![uses_tensor_cores: uses_tensor_cores, is_tensor_core_eligible: is_eligible];
+        writer.push(&[&cells, &range(launches.min_ps, launches.max_ps), &tensor_cores])
+    })
+}

@@ -1,0 +1,59 @@
+//! Helpers for what people type.
+
+/// A hint that names the nearest of the known words, or else all of them.
+pub fn suggest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    let (typed, known): (_, Vec<_>) = (typed.to_lowercase(), known.into_iter().collect());
+    let distances = known.iter().map(|word| (strsim::damerau_levenshtein(&typed, word), word));
+    match distances.min().filter(|(distance, word)| *distance <= word.len().div_ceil(4)) {
+        Some((_, nearest)) => format!("did you mean '{nearest}'?"),
+        None => format!("choose from {}", known.join(", ")),
+    }
+}
+
+/// Reads `512KiB`, `1.5GB`, `2g` or a bare number of bytes.
+pub fn parse_size(typed: &str) -> Result<usize, String> {
+    let (number, unit) = typed.split_at(typed.find(char::is_alphabetic).unwrap_or(typed.len()));
+    let unit = unit.trim().to_lowercase();
+    let power = unit.chars().next().and_then(|prefix| "kmgt".find(prefix)).map(|at| at as i32 + 1);
+    let factor = match power.map(|power| (power, &unit[1..])) {
+        None if matches!(&*unit, "" | "b") => Some(1.0),
+        Some((power, "" | "i" | "ib")) => Some(1024_f64.powi(power)),
+        Some((power, "b")) => Some(1000_f64.powi(power)),
+        _ => None,
+    };
+    let size = number.trim().parse::<f64>().ok().zip(factor).map(|(number, factor)| number * factor);
+    size.filter(|size| *size >= 1.0).map(|size| size as usize).ok_or(format!("'{typed}' is not a size such as 512MiB or 2GB"))
+}
+
+/// The text of a file as an editor saved it: UTF-8 or UTF-16, with or without a byte order mark.
+pub fn decode(bytes: &[u8]) -> String {
+    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
+        String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
+    };
+    let text = match bytes {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        // What is not UTF-8 is taken as Latin-1.
+        _ => str::from_utf8(bytes).map_or_else(|_| bytes.iter().copied().map(char::from).collect(), str::to_owned),
+    };
+    text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes() {
+        let sizes = ["1GiB", "1.5 kb", "2m", "4096"].map(|typed| parse_size(typed).unwrap());
+        assert_eq!(sizes, [1 << 30, 1500, 2 << 20, 4096]);
+        assert!(["", "-1G", "0", "GiB", "1 parsec", "1é"].iter().all(|typed| parse_size(typed).is_err()));
+    }
+
+    #[test]
+    fn encodings_and_line_ends() {
+        for saved in [&b"\xef\xbb\xbf\xc3\xa9\r\n"[..], b"\xff\xfe\xe9\0\n\0", b"\xfe\xff\0\xe9\0\r", b"\xe9\n"] {
+            assert_eq!(decode(saved), "é\n");
+        }
+    }
+}
