@@ -84,46 +84,70 @@ impl Pipeline {
             return Self::parse(name, source);
         }
         let mut bytes = Vec::new();
-        std::fs::File::open(name).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)).map_err(|error| {
-            let hint = text::suggest(name, BUILT_IN.map(|built_in| built_in.0));
-            Error::Usage(format!("the pipeline '{name}' is neither built in nor a file that can be read: {error}; {hint}"))
-        })?;
+        std::fs::File::open(name).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)).map_err(
+            |error| {
+                let hint = text::suggest(name, BUILT_IN.map(|built_in| built_in.0));
+                Error::Usage(format!(
+                    "the pipeline '{name}' is neither built in nor a file that can be read: {error}; {hint}"
+                ))
+            },
+        )?;
         if bytes.len() as u64 > MAX_FILE_BYTES {
-            return Err(Error::Usage(format!("{name} is larger than 1 MiB, so it is not a pipeline file; check the path")));
+            return Err(Error::Usage(format!(
+                "{name} is larger than 1 MiB, so it is not a pipeline file; check the path"
+            )));
         }
         Self::parse(name, &text::decode(&bytes))
     }
 
     fn parse(name: &str, source: &str) -> Result<Self> {
-        let file: File = toml::from_str(source)
-            .map_err(|error| Mistakes(vec![(error.span().unwrap_or_default(), error.message().to_owned())]).report(name, source))?;
+        let file: File = toml::from_str(source).map_err(|error| {
+            Mistakes(vec![(error.span().unwrap_or_default(), error.message().to_owned())]).report(name, source)
+        })?;
         let mut mistakes = Mistakes::default();
-        let chosen: Option<Vec<_>> =
-            file.tables.map(|names| names.iter().filter_map(|name| mistakes.check(name, |name| Table::find(name))).collect());
-        let excluded: Vec<_> = file.exclude.iter().filter_map(|name| mistakes.check(name, |name| excludable(name))).collect();
+        let chosen: Option<Vec<_>> = file
+            .tables
+            .map(|names| names.iter().filter_map(|name| mistakes.check(name, |name| Table::find(name))).collect());
+        let excluded: Vec<_> =
+            file.exclude.iter().filter_map(|name| mistakes.check(name, |name| excludable(name))).collect();
         let is_in = |tables: &[&Table], table: &Table| tables.iter().any(|other| other.name == table.name);
         let is_chosen = |table: &&Table| {
-            BOOKKEEPING.contains(&table.name) || (chosen.as_ref().is_none_or(|chosen| is_in(chosen, table)) && !is_in(&excluded, table))
+            BOOKKEEPING.contains(&table.name)
+                || (chosen.as_ref().is_none_or(|chosen| is_in(chosen, table)) && !is_in(&excluded, table))
         };
-        let positive = |count: &i64| usize::try_from(*count).ok().filter(|count| *count > 0).ok_or("max_steps must be 1 or more".into());
+        let positive = |count: &i64| {
+            usize::try_from(*count).ok().filter(|count| *count > 0).ok_or("max_steps must be 1 or more".into())
+        };
         let pipeline = Self {
             name: name.to_owned(),
             description: file.description,
             tables: Table::all().iter().filter(is_chosen).collect(),
-            batch_bytes: file.reader.batch_size.and_then(|size| mistakes.check(&size, batch_size)).unwrap_or(DEFAULT_BATCH_BYTES),
+            batch_bytes: file
+                .reader
+                .batch_size
+                .and_then(|size| mistakes.check(&size, batch_size))
+                .unwrap_or(DEFAULT_BATCH_BYTES),
             max_steps: file.steps.max_steps.and_then(|count| mistakes.check(&count, positive)),
-            labels: file.labels.iter().filter_map(|(key, value)| Some((key.clone(), mistakes.check(value, scalar)?))).collect(),
+            labels: file
+                .labels
+                .iter()
+                .filter_map(|(key, value)| Some((key.clone(), mistakes.check(value, scalar)?)))
+                .collect(),
         };
         if mistakes.0.is_empty() { Ok(pipeline) } else { Err(mistakes.report(name, source)) }
     }
 }
 
 fn excludable(name: &str) -> Result<&'static Table, String> {
-    Some(Table::find(name)?).filter(|table| !BOOKKEEPING.contains(&table.name)).ok_or(format!("every pipeline writes '{name}'"))
+    Some(Table::find(name)?)
+        .filter(|table| !BOOKKEEPING.contains(&table.name))
+        .ok_or(format!("every pipeline writes '{name}'"))
 }
 
 fn batch_size(value: &toml::Value) -> Result<usize, String> {
-    Some(text::parse_size(&scalar(value)?)?).filter(|size| *size <= MAX_BATCH_BYTES).ok_or("batch_size can be at most 64MiB".into())
+    Some(text::parse_size(&scalar(value)?)?)
+        .filter(|size| *size <= MAX_BATCH_BYTES)
+        .ok_or("batch_size can be at most 64MiB".into())
 }
 
 fn scalar(value: &toml::Value) -> Result<String, String> {

@@ -22,7 +22,9 @@ pub fn parse_size(typed: &str) -> Result<usize, String> {
         _ => None,
     };
     let size = number.trim().parse::<f64>().ok().zip(factor).map(|(number, factor)| number * factor);
-    size.filter(|size| *size >= 1.0).map(|size| size as usize).ok_or(format!("'{typed}' is not a size such as 512MiB or 2GB"))
+    size.filter(|size| *size >= 1.0)
+        .map(|size| size as usize)
+        .ok_or(format!("'{typed}' is not a size such as 512MiB or 2GB"))
 }
 
 /// The text of a file as an editor saved it: UTF-8 or UTF-16, with or without a byte order mark.

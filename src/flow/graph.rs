@@ -47,6 +47,12 @@ pub struct Outlet<T> {
     senders: Senders<T>,
 }
 
+/// Names what a stage leaves at its end, for one later stage to own.
+pub struct Kept<T> {
+    stage: usize,
+    input: Input<T>,
+}
+
 pub struct StageBuilder<'a> {
     graph: &'a mut Graph,
     name: String,
@@ -96,7 +102,8 @@ impl Graph {
     pub async fn run(self, runtime: &Runtime) -> Result<()> {
         let needed = self.needed();
         let stages = self.stages.into_iter().zip(needed).filter(|(_, needed)| *needed);
-        let running: FuturesUnordered<_> = stages.map(|(stage, _)| (stage.start)(runtime.context(&stage.name))).collect();
+        let running: FuturesUnordered<_> =
+            stages.map(|(stage, _)| (stage.start)(runtime.context(&stage.name))).collect();
         running.try_collect().await
     }
 }
@@ -123,8 +130,35 @@ impl StageBuilder<'_> {
             let output = Output(senders.take());
             async move { body(cx, output).await }.boxed_local()
         });
-        self.graph.stages.push(Stage { name: self.name, purpose: self.purpose, inputs: self.inputs, wanted: false, start });
+        self.graph.stages.push(Stage {
+            name: self.name,
+            purpose: self.purpose,
+            inputs: self.inputs,
+            wanted: false,
+            start,
+        });
         outlet
+    }
+
+    /// Takes over what an earlier stage built.
+    pub fn take<T>(&mut self, kept: Kept<T>) -> Input<T> {
+        self.inputs.push(kept.stage);
+        kept.input
+    }
+
+    /// Finishes a stage that sends messages, and then hands what it built to one other stage.
+    pub fn streams_and_keeps<T: 'static, K: 'static>(
+        self,
+        body: impl AsyncFnOnce(Context, Output<T>) -> Result<K> + 'static,
+    ) -> (Outlet<T>, Kept<K>) {
+        let (sender, receiver) = mpsc::channel(1);
+        let outlet = self.streams(async move |cx, output| {
+            // A reader that is gone was not needed.
+            let _ = sender.send(body(cx, output).await?).await;
+            Ok(())
+        });
+        let kept = Kept { stage: outlet.stage, input: Input(receiver) };
+        (outlet, kept)
     }
 
     /// Finishes a stage that sends one message, at its end.

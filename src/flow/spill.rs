@@ -37,7 +37,14 @@ impl<T: Pod> SpillVec<T> {
 
     pub fn sequential(account: &Account) -> Self {
         let reservation = account.reserve(0);
-        Self { pages: Vec::new(), resident: VecDeque::new(), len: 0, file: None, reservation, percent: SEQUENTIAL_PERCENT }
+        Self {
+            pages: Vec::new(),
+            resident: VecDeque::new(),
+            len: 0,
+            file: None,
+            reservation,
+            percent: SEQUENTIAL_PERCENT,
+        }
     }
 
     pub fn random(account: &Account) -> Self {

@@ -47,5 +47,8 @@ fn hash_computation(hash: &mut Xxh3, computation: &[u8]) -> Result<(), Malformed
 }
 
 fn children(message: &[u8], number: u64) -> Result<Vec<&[u8]>, Malformed> {
-    fields(message).filter(|field| !matches!(field, Ok((other, _)) if *other != number)).map(|field| Ok(field?.1)).collect()
+    fields(message)
+        .filter(|field| !matches!(field, Ok((other, _)) if *other != number))
+        .map(|field| Ok(field?.1))
+        .collect()
 }

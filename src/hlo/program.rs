@@ -95,8 +95,12 @@ mod tests {
 
     #[test]
     fn categories() {
-        let expected =
-            [("fusion", "loop fusion"), ("copy", "data formatting"), ("tanh", "non-fusion elementwise"), ("dot", "dot")];
+        let expected = [
+            ("fusion", "loop fusion"),
+            ("copy", "data formatting"),
+            ("tanh", "non-fusion elementwise"),
+            ("dot", "dot"),
+        ];
         for (opcode, category) in expected {
             assert_eq!(program(opcode, 1, "").instructions["op.1"].category, category);
         }

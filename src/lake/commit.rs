@@ -45,7 +45,8 @@ impl Lake {
         ignore_missing(fs::remove_dir_all(&staging_folder)).doing("clear", &staging_folder)?;
         fs::create_dir(&staging_folder).doing("create", &staging_folder)?;
         let (staging, committed) = (Staging::new(staging_folder), manifest.clone());
-        let lake = Self { folder: folder.to_owned(), _lease: lease, staging, manifest, committed, arriving: Vec::new() };
+        let lake =
+            Self { folder: folder.to_owned(), _lease: lease, staging, manifest, committed, arriving: Vec::new() };
         match stored {
             Some(_) => lake.settle()?,
             None => lake.replace_json(&Manifest::path(folder), &lake.manifest)?,
@@ -66,7 +67,12 @@ impl Lake {
         let (table, generation) = (written.table.name, self.committed.generation + 1);
         let host = host_id.map(|id| format!("-{id}")).unwrap_or_default();
         let path = format!("{table}/date={date}/{stem}{host}-g{generation}.parquet");
-        let entry = FileEntry { table: table.into(), host_id: host_id.map(str::to_owned), path: path.clone(), rows: written.rows };
+        let entry = FileEntry {
+            table: table.into(),
+            host_id: host_id.map(str::to_owned),
+            path: path.clone(),
+            rows: written.rows,
+        };
         self.arriving.push((written, path));
         entry
     }
@@ -82,7 +88,8 @@ impl Lake {
         let (old, new) = (paths(&self.committed), paths(&self.manifest));
         let (added, removed) = (new.difference(&old).cloned().collect(), old.difference(&new).cloned().collect());
         self.replace_json(&self.intent_path(), &Intent { generation: self.manifest.generation, added, removed })?;
-        let switched = self.move_in(&new).and_then(|()| self.replace_json(&Manifest::path(&self.folder), &self.manifest));
+        let switched =
+            self.move_in(&new).and_then(|()| self.replace_json(&Manifest::path(&self.folder), &self.manifest));
         // The manifest on disk decides between finishing and undoing, as it does after a crash.
         self.committed = Manifest::read(&self.folder)?;
         self.manifest = self.committed.clone();
@@ -93,11 +100,13 @@ impl Lake {
     fn keep_schemas_readable(&mut self, tables: &[&'static Table]) -> Result<()> {
         let is_placeholder = |file: &FileEntry| file.rows == 0;
         let had_files: BTreeSet<_> = self.committed.live_files().map(|file| file.table.clone()).collect();
-        let filled: BTreeSet<_> = self.manifest.live_files().filter(|file| !is_placeholder(file)).map(|file| file.table.clone()).collect();
+        let filled: BTreeSet<_> =
+            self.manifest.live_files().filter(|file| !is_placeholder(file)).map(|file| file.table.clone()).collect();
         self.manifest.files.retain(|file| !(is_placeholder(file) && filled.contains(&file.table)));
         let date = self.manifest.captures.values().map(|capture| capture.date.clone()).min();
         let date = date.unwrap_or_else(|| chrono::Utc::now().date_naive().to_string());
-        let is_wanted = |table: &Table| had_files.contains(table.name) || tables.iter().any(|wanted| wanted.name == table.name);
+        let is_wanted =
+            |table: &Table| had_files.contains(table.name) || tables.iter().any(|wanted| wanted.name == table.name);
         for table in Table::all().iter().filter(|table| is_wanted(table)) {
             if self.manifest.files_of(table).next().is_none() {
                 let written = TableWriter::new(table, self.staging.clone()).finish_file()?;
@@ -187,7 +196,9 @@ fn ignore_missing<T>(outcome: std::io::Result<T>) -> std::io::Result<Option<T>> 
 fn sync_folder(folder: &Path) -> Result<()> {
     match cfg!(unix).then(|| File::open(folder)?.sync_all()) {
         // Some mounted file systems have none either.
-        Some(Err(error)) if !matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::Unsupported) => Err(error).doing("flush", folder),
+        Some(Err(error)) if !matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::Unsupported) => {
+            Err(error).doing("flush", folder)
+        }
         _ => Ok(()),
     }
 }

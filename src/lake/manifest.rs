@@ -75,7 +75,13 @@ struct Version {
 
 impl Default for Manifest {
     fn default() -> Self {
-        Self { format_version: FORMAT_VERSION, generation: 0, captures: BTreeMap::new(), rejected: BTreeMap::new(), files: Vec::new() }
+        Self {
+            format_version: FORMAT_VERSION,
+            generation: 0,
+            captures: BTreeMap::new(),
+            rejected: BTreeMap::new(),
+            files: Vec::new(),
+        }
     }
 }
 
@@ -86,18 +92,22 @@ impl Manifest {
 
     /// For readers, which need no lease: the manifest is replaced whole.
     pub fn read(lake: &Path) -> Result<Self> {
-        let hint = || format!("there is no lake at {}; make one with `xlake ingest`, or name one with --lake", lake.display());
+        let hint =
+            || format!("there is no lake at {}; make one with `xlake ingest`, or name one with --lake", lake.display());
         Self::read_if_any(lake)?.ok_or_else(|| Error::Failed(hint()))
     }
 
-    pub(super) fn read_if_any(lake: &Path) -> Result<Option<Self>> {
+    pub fn read_if_any(lake: &Path) -> Result<Option<Self>> {
         let path = Self::path(lake);
         let bytes = match std::fs::read(&path) {
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => return Ok(None),
             bytes => bytes.doing("read", &path)?,
         };
         let damaged = |cause: &dyn std::fmt::Display| {
-            Error::Failed(format!("{} is damaged: {cause}; restore it from a backup, or ingest into a new lake", path.display()))
+            Error::Failed(format!(
+                "{} is damaged: {cause}; restore it from a backup, or ingest into a new lake",
+                path.display()
+            ))
         };
         let Version { format_version } = serde_json::from_slice(&bytes).map_err(|error| damaged(&error))?;
         if format_version > FORMAT_VERSION {
@@ -114,7 +124,10 @@ impl Manifest {
     }
 
     fn path_parts(&self) -> impl Iterator<Item = &String> {
-        let names = self.captures.iter().flat_map(|(id, capture)| capture.hosts.iter().map(|host| &host.host_id).chain([id, &capture.date]));
+        let names = self
+            .captures
+            .iter()
+            .flat_map(|(id, capture)| capture.hosts.iter().map(|host| &host.host_id).chain([id, &capture.date]));
         names.chain(self.live_files().map(|file| &file.path))
     }
 

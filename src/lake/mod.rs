@@ -15,7 +15,7 @@ pub use commit::Lake;
 pub use manifest::{CaptureEntry, FileEntry, HostEntry, Manifest, RejectedEntry};
 pub use reader::read_rows;
 pub use schema::{Column, ColumnType, Table};
-pub use staging::{Staging, Written};
+pub use staging::{StagedPath, Staging, Written};
 pub use state_cache::StateCache;
 pub use writer::{TableWriter, parquet_options, parquet_properties};
 

@@ -20,7 +20,8 @@ pub fn read_rows(
     columns: &[&str],
     mut visit: impl FnMut(&dyn Fn(usize) -> Cell<'static>) -> Result<ControlFlow<()>>,
 ) -> Result<ControlFlow<()>> {
-    let builder = ParquetRecordBatchReaderBuilder::try_new(File::open(path).doing("open", path)?).doing("read", path)?;
+    let builder =
+        ParquetRecordBatchReaderBuilder::try_new(File::open(path).doing("open", path)?).doing("read", path)?;
     let positions = columns.iter().filter_map(|name| builder.schema().index_of(name).ok());
     let projection = ProjectionMask::roots(builder.parquet_schema(), positions);
     for batch in builder.with_projection(projection).build().doing("read", path)? {
@@ -48,7 +49,9 @@ fn cell(array: &dyn Array, row: usize) -> Cell<'static> {
         DataType::LargeUtf8 => array.as_string::<i64>().value(row).to_owned().into(),
         DataType::Utf8View => array.as_string_view().value(row).to_owned().into(),
         DataType::Binary => Cell::Bytes(array.as_binary::<i32>().value(row).to_owned()),
-        DataType::Timestamp(TimeUnit::Microsecond, _) => Cell::Time(array.as_primitive::<TimestampMicrosecondType>().value(row)),
+        DataType::Timestamp(TimeUnit::Microsecond, _) => {
+            Cell::Time(array.as_primitive::<TimestampMicrosecondType>().value(row))
+        }
         DataType::Map(..) => {
             let map = array.as_map();
             let entries = map.value_offsets()[row] as usize..map.value_offsets()[row + 1] as usize;

@@ -89,7 +89,8 @@ impl Table {
 
     /// Text can be handed to the writer as dictionaries, which is faster. The Parquet schema is the same either way.
     pub fn arrow_schema(&self, as_dictionaries: bool) -> SchemaRef {
-        let field = |column: &Column| Field::new(&column.name, column.kind.arrow_type(as_dictionaries), !column.required);
+        let field =
+            |column: &Column| Field::new(&column.name, column.kind.arrow_type(as_dictionaries), !column.required);
         Arc::new(Schema::new(self.columns.iter().map(field).collect::<Vec<_>>()))
     }
 }
@@ -131,9 +132,14 @@ impl ColumnType {
     }
 
     fn arrow_type(self, as_dictionaries: bool) -> DataType {
-        let text = |plain| if as_dictionaries { DataType::Dictionary(Box::new(DataType::Int32), Box::new(plain)) } else { plain };
+        let text = |plain| {
+            if as_dictionaries { DataType::Dictionary(Box::new(DataType::Int32), Box::new(plain)) } else { plain }
+        };
         let map = |values| {
-            let entry = vec![Field::new("key", text(DataType::Utf8), false), Field::new("value", values, self == Self::StringMap)];
+            let entry = vec![
+                Field::new("key", text(DataType::Utf8), false),
+                Field::new("value", values, self == Self::StringMap),
+            ];
             DataType::Map(Arc::new(Field::new_struct("key_value", entry, false)), false)
         };
         match self {
@@ -165,12 +171,20 @@ mod tests {
             its column. Readers add `date`, the capture's day in UTC, from the folder's name. \
             [semantics.md](semantics.md) says how the numbers are worked out.\n\n| table | a row is |\n|---|---|\n"
             .to_owned();
-        Table::all().iter().for_each(|table| writeln!(page, "| [`{0}`](#{0}) | {1} |", table.name, table.grain).unwrap());
+        Table::all()
+            .iter()
+            .for_each(|table| writeln!(page, "| [`{0}`](#{0}) | {1} |", table.name, table.grain).unwrap());
         for table in Table::all() {
             writeln!(page, "\n## {}\n\nA row is {}. {}\n", table.name, table.grain, table.about).unwrap();
             page += "| column | type | meaning |\n|---|---|---|\n";
             for Column { name, kind, required, about } in &table.columns {
-                writeln!(page, "| `{name}` | {}{} | {about} |", kind.sql_name(), if *required { " NOT NULL" } else { "" }).unwrap();
+                writeln!(
+                    page,
+                    "| `{name}` | {}{} | {about} |",
+                    kind.sql_name(),
+                    if *required { " NOT NULL" } else { "" }
+                )
+                .unwrap();
             }
         }
         page
@@ -194,7 +208,9 @@ mod tests {
             assert_eq!(table.columns[0].name, "capture_id");
             assert_eq!(table.column("host").is_ok(), table.column("host_id").is_ok());
             assert!(table.column("date").is_err() && table.brief.iter().all(|name| table.column(name).is_ok()));
-            assert!(table.columns.iter().all(|column| !column.name.ends_with("_ps") || column.kind == ColumnType::Int64));
+            assert!(
+                table.columns.iter().all(|column| !column.name.ends_with("_ps") || column.kind == ColumnType::Int64)
+            );
         }
     }
 }

@@ -3,7 +3,9 @@
 use std::fs::File;
 use std::sync::Arc;
 
-use arrow_array::builder::{BooleanBuilder, Float64Builder, Int32Builder, Int64Builder, StringBuilder, TimestampMicrosecondBuilder};
+use arrow_array::builder::{
+    BooleanBuilder, Float64Builder, Int32Builder, Int64Builder, StringBuilder, TimestampMicrosecondBuilder,
+};
 use arrow_array::{ArrayRef, RecordBatch};
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
@@ -101,7 +103,9 @@ impl TableWriter {
     pub fn push(&mut self, parts: &[&[(&str, Cell)]]) -> Result<()> {
         let mut cells = parts.iter().copied().flatten();
         let mut columns = self.table.columns.iter().zip(&mut self.builders);
-        let fits = columns.all(|(column, builder)| cells.next().is_some_and(|(name, cell)| *name == column.name && builder.push(cell)));
+        let fits = columns.all(|(column, builder)| {
+            cells.next().is_some_and(|(name, cell)| *name == column.name && builder.push(cell))
+        });
         if !fits || cells.next().is_some() {
             return Err(Error::bug(format!("a row does not match the schema of {}", self.table.name)));
         }
@@ -111,7 +115,11 @@ impl TableWriter {
 
     fn start_file(&self) -> Result<(StagedPath, ArrowWriter<File>)> {
         let (path, file) = self.staging.create()?;
-        let writer = ArrowWriter::try_new_with_options(file, self.table.arrow_schema(false), parquet_options(parquet_properties()));
+        let writer = ArrowWriter::try_new_with_options(
+            file,
+            self.table.arrow_schema(false),
+            parquet_options(parquet_properties()),
+        );
         let writer = writer.doing("write", path.get())?;
         Ok((path, writer))
     }

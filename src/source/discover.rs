@@ -32,7 +32,9 @@ pub fn discover(paths: &[PathBuf]) -> Result<(Vec<Source>, Vec<Rejection>)> {
                     continue;
                 }
             };
-            if entry.file_type().is_dir() || (entry.depth() > 0 && !is_profile_name(&entry.file_name().to_string_lossy())) {
+            if entry.file_type().is_dir()
+                || (entry.depth() > 0 && !is_profile_name(&entry.file_name().to_string_lossy()))
+            {
                 continue;
             }
             match describe(entry.path()) {
@@ -57,11 +59,21 @@ pub fn discover(paths: &[PathBuf]) -> Result<(Vec<Source>, Vec<Rejection>)> {
     Ok((sources.into_values().collect(), rejections.into_values().collect()))
 }
 
+/// For a file that the lake knows and that was not among a run's inputs.
+pub fn check_unchanged(path: &Path, size: u64, version: &str) -> Result<()> {
+    let source = describe(path).map_err(|error| Error::unreadable(error, None))?;
+    match source.size == size && source.modified_unix_ns.to_string() == version {
+        true => Ok(()),
+        false => Err(Error::bad_input("it has changed", None, "ingest it too")),
+    }
+}
+
 fn check_exists(path: &Path) -> Result<()> {
     match path.try_exists() {
-        Ok(false) if path.to_string_lossy().contains("://") => {
-            Err(Error::Usage(format!("{} is a URL; xlake reads local paths, so copy or mount it first", path.display())))
-        }
+        Ok(false) if path.to_string_lossy().contains("://") => Err(Error::Usage(format!(
+            "{} is a URL; xlake reads local paths, so copy or mount it first",
+            path.display()
+        ))),
         Ok(false) => Err(Error::Usage(format!("{} does not exist; check the path", path.display()))),
         _ => Ok(()),
     }

@@ -26,7 +26,10 @@ impl Place {
         let folder = path.parent().unwrap_or(path);
         let file_name = name_of(path);
         let bare = strip_any(&file_name, &COMPRESSIONS).unwrap_or(&file_name);
-        let host = strip_any(bare, &FORMATS).or_else(|| strip_any(bare, &[".pb"])).filter(|host| !host.is_empty()).unwrap_or(bare);
+        let host = strip_any(bare, &FORMATS)
+            .or_else(|| strip_any(bare, &[".pb"]))
+            .filter(|host| !host.is_empty())
+            .unwrap_or(bare);
         let folder_time = NaiveDateTime::parse_from_str(&name_of(folder), "%Y_%m_%d_%H_%M_%S").ok();
         let above = folder.parent().unwrap_or(folder);
         let is_in_plugin = above.ends_with("plugins/profile");
@@ -80,7 +83,12 @@ mod tests {
     fn the_layouts_of_known_writers() {
         let cases = [
             ("/logs/run/plugins/profile/2025_01_02_03_04_05/a.b_6003.xplane.pb", "/logs/run", None, "a.b_6003"),
-            ("/jobs/j/profile/0-3/plugins/profile/2025_01_02_03_04_05/w.xplane.pb", "/jobs/j/profile", Some("0-3"), "w"),
+            (
+                "/jobs/j/profile/0-3/plugins/profile/2025_01_02_03_04_05/w.xplane.pb",
+                "/jobs/j/profile",
+                Some("0-3"),
+                "w",
+            ),
             ("/decode/dp_rank_2/plugins/profile/2025_01_02_03_04_05/w.xplane.pb", "/decode", Some("2"), "w"),
             ("/x/serve-17-TP-1/plugins/profile/warm/w.xspace.pb.gz", "/x/serve-17", Some("1"), "w"),
             ("/runs/2025-01/slow.pb", "/runs/2025-01", None, "slow"),
@@ -94,6 +102,10 @@ mod tests {
     #[test]
     fn siblings_are_not_profiles() {
         assert!(["h.xplane.pb", "H.XPLANE.PB.GZ", "h.xspace.pb.zst"].into_iter().all(is_profile_name));
-        assert!(!["h.op_stats.pb", "h.trace.json.gz", "._h.xplane.pb", "h.xplane.riegeli.tmp.1", "é"].into_iter().any(is_profile_name));
+        assert!(
+            !["h.op_stats.pb", "h.trace.json.gz", "._h.xplane.pb", "h.xplane.riegeli.tmp.1", "é"]
+                .into_iter()
+                .any(is_profile_name)
+        );
     }
 }

@@ -7,7 +7,7 @@ mod sniff;
 
 use std::path::PathBuf;
 
-pub use discover::discover;
+pub use discover::{check_unchanged, discover};
 pub use layout::Place;
 pub use open::{Probe, open, probe};
 pub use sniff::explain;

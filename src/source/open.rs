@@ -31,7 +31,9 @@ pub fn stream(path: &Path) -> io::Result<Stream> {
     file.rewind()?;
     Ok(match magic[..] {
         [0x1f, 0x8b, ..] => Stream::Unpacking(Box::new(flate2::read::MultiGzDecoder::new(file))),
-        [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18] => Stream::Unpacking(Box::new(zstd::Decoder::new(file)?)),
+        [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18] => {
+            Stream::Unpacking(Box::new(zstd::Decoder::new(file)?))
+        }
         _ => Stream::Plain(file),
     })
 }

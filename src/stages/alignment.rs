@@ -59,7 +59,8 @@ type Span = (i128, i128);
 type Common = Vec<Vec<usize>>;
 
 pub fn align(all: &[HostSteps], max_steps: Option<usize>) -> Alignment {
-    let mut alignment = Alignment { numbers: all.iter().map(|host| vec![None; host.steps.len()]).collect(), ..Default::default() };
+    let mut alignment =
+        Alignment { numbers: all.iter().map(|host| vec![None; host.steps.len()]).collect(), ..Default::default() };
     // A host with no device, beside hosts that have one, coordinates or feeds them. It does not take their steps.
     let needs_device = all.iter().any(|host| host.has_device && !host.steps.is_empty());
     let members: Vec<usize> = (0..all.len()).filter(|host| all[*host].has_device || !needs_device).collect();
@@ -67,7 +68,9 @@ pub fn align(all: &[HostSteps], max_steps: Option<usize>) -> Alignment {
     let has_clock = hosts.iter().all(|host| host.start_unix_ns.is_some());
     let spans: Vec<Vec<Span>> = hosts.iter().map(|host| spans(host)).collect();
     let hull = |spans: &[Span]| Some(spans.iter().map(|span| span.1).max()? - spans.first()?.0);
-    let Some((_, chief)) = (0..hosts.len()).filter_map(|host| Some((hull(&spans[host])?, host))).min() else { return alignment };
+    let Some((_, chief)) = (0..hosts.len()).filter_map(|host| Some((hull(&spans[host])?, host))).min() else {
+        return alignment;
+    };
     let (method, mut common) = match by_number(&hosts, chief) {
         _ if hosts.len() == 1 => (Method::SingleHost, by_shifts(&spans, chief, |_| Some(0))),
         Some(common) => (Method::StepNum, common),
@@ -80,12 +83,21 @@ pub fn align(all: &[HostSteps], max_steps: Option<usize>) -> Alignment {
         members.iter().zip(positions).for_each(|(host, position)| alignment.numbers[*host][*position] = Some(number));
     }
     let hosts_without_steps = members.iter().copied().filter(|host| all[*host].steps.is_empty()).collect();
-    Alignment { method: Some(method), chief: Some(members[chief]), common: common.len(), hosts_without_steps, ..alignment }
+    Alignment {
+        method: Some(method),
+        chief: Some(members[chief]),
+        common: common.len(),
+        hosts_without_steps,
+        ..alignment
+    }
 }
 
 fn spans(host: &HostSteps) -> Vec<Span> {
     let origin = i128::from(host.start_unix_ns.unwrap_or(0)) * 1000;
-    host.steps.iter().map(|step| (origin + i128::from(step.start), origin + i128::from(step.start + step.duration))).collect()
+    host.steps
+        .iter()
+        .map(|step| (origin + i128::from(step.start), origin + i128::from(step.start + step.duration)))
+        .collect()
 }
 
 /// `None` unless every host that has steps numbers them, and uses no number twice.
@@ -109,7 +121,8 @@ fn by_shifts(spans: &[Vec<Span>], chief: usize, shift: impl Fn(usize) -> Option<
     let shifts = (0..spans.len()).map(|host| if host == chief { Some(0) } else { shift(host) });
     let Some(shifts) = shifts.collect::<Option<Vec<_>>>() else { return Vec::new() };
     let on_every_host = |at: usize| {
-        let position = |(shift, spans): (&isize, &Vec<Span>)| at.checked_add_signed(-shift).filter(|at| *at < spans.len());
+        let position =
+            |(shift, spans): (&isize, &Vec<Span>)| at.checked_add_signed(-shift).filter(|at| *at < spans.len());
         shifts.iter().zip(spans).map(position).collect()
     };
     (0..spans[chief].len()).filter_map(on_every_host).collect()
@@ -174,7 +187,10 @@ mod tests {
     fn no_common_step_is_not_no_steps() {
         let (a, b, unnumbered) = (steps(0..3, true), steps(3..6, true), steps(0..3, false));
         assert_eq!(align(&[host(&a, None), host(&b, None)], None).status(), "no_common_step");
-        assert_eq!(align(&[host(&unnumbered, Some(0)), host(&unnumbered, Some(50_000))], None).status(), "no_common_step");
+        assert_eq!(
+            align(&[host(&unnumbered, Some(0)), host(&unnumbered, Some(50_000))], None).status(),
+            "no_common_step"
+        );
         assert_eq!(align(&[host(&[], None), host(&[], None)], None).status(), "no_steps");
         let one_without = align(&[host(&a, None), host(&[], None)], None);
         assert_eq!((one_without.status(), one_without.hosts_without_steps), ("no_common_step", vec![1]));
@@ -183,7 +199,8 @@ mod tests {
     #[test]
     fn a_host_with_no_device_is_left_out() {
         let a = steps(0..3, true);
-        let alignment = align(&[HostSteps { has_device: false, ..host(&[], None) }, host(&a, None), host(&a, None)], None);
+        let alignment =
+            align(&[HostSteps { has_device: false, ..host(&[], None) }, host(&a, None), host(&a, None)], None);
         assert_eq!((alignment.common, alignment.chief), (3, Some(1)));
     }
 }

@@ -89,7 +89,8 @@ impl KernelMeter {
             launches.count += i128::from(count);
             launches.total_ps += i128::from(event.duration);
             if count == 1 {
-                (launches.min_ps, launches.max_ps) = (launches.min_ps.min(event.duration), launches.max_ps.max(event.duration));
+                (launches.min_ps, launches.max_ps) =
+                    (launches.min_ps.min(event.duration), launches.max_ps.max(event.duration));
             }
         }
         Ok(())
@@ -108,7 +109,8 @@ fn describe(event: EventRef, op: &Op) -> (Kernel, Launches) {
     let equation = event.text(Key::Equation).unwrap_or_default();
     let is_op_eligible = is_eligible(op.framework_name.as_deref().unwrap_or_default(), op, &equation);
     let occupancy_percent = event.get(Key::Occupancy).and_then(|value| value.float()).or(occupancy);
-    let launches = Launches { count: 0, total_ps: 0, min_ps: i64::MAX, max_ps: i64::MIN, occupancy_percent, is_op_eligible };
+    let launches =
+        Launches { count: 0, total_ps: 0, min_ps: i64::MAX, max_ps: i64::MIN, occupancy_percent, is_op_eligible };
     (Kernel { name: event.metadata().name.to_string(), op_name, ..shape }, launches)
 }
 
@@ -159,8 +161,11 @@ fn is_eligible(name: &str, op: &Op, equation: &str) -> bool {
         XlaDot XlaDotV2 /dot_general /conv_general_dilated";
     // The type tells too, where a name was chosen freely or has a number.
     let typed = format!("/{}", op.framework_type.as_deref().unwrap_or_default());
-    let matches = |name: &str| PARTS.iter().any(|part| name.contains(part)) || ENDINGS.split(' ').any(|end| name.ends_with(end));
-    matches(name) || matches(&typed) || equation.split_once("->").is_some_and(|(inputs, _)| inputs.split(',').count() == 2)
+    let matches =
+        |name: &str| PARTS.iter().any(|part| name.contains(part)) || ENDINGS.split(' ').any(|end| name.ends_with(end));
+    matches(name)
+        || matches(&typed)
+        || equation.split_once("->").is_some_and(|(inputs, _)| inputs.split(',').count() == 2)
 }
 
 #[cfg(test)]
@@ -169,7 +174,8 @@ mod tests {
 
     #[test]
     fn details_of_each_vendor() {
-        let (new, occupancy) = parse_details("regs:32 static_shared:16 dynamic_shared:48\ngrid:4,2,1 block:128 occ_pct:50.5");
+        let (new, occupancy) =
+            parse_details("regs:32 static_shared:16 dynamic_shared:48\ngrid:4,2,1 block:128 occ_pct:50.5");
         assert_eq!((new.registers, new.shared_bytes, occupancy), (Some(32), Some(64), Some(50.5)));
         assert_eq!((new.grid, new.block), (Some([4, 2, 1]), Some([128, 1, 1])));
         let (amd, occupancy) = parse_details(" grid:8,1,1 block:x private_mem:0 group_mem:512 occ_pct:0");

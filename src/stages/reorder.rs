@@ -74,7 +74,11 @@ impl Spool {
             // Every stat is decoded, so that damage is reported at its offset in the file and not in the copy.
             let batch = decode(index, line, chunk, Keys::ALL)?;
             for (event, bytes) in batch.events.iter().zip(batch.encoded_events()) {
-                sorter.push(Placed { order: event.order().into(), first_block: blocks.len() as u64, length: bytes.len() as u64 })?;
+                sorter.push(Placed {
+                    order: event.order().into(),
+                    first_block: blocks.len() as u64,
+                    length: bytes.len() as u64,
+                })?;
                 for piece in bytes.chunks(size_of::<Block>()) {
                     blocks.push(std::array::from_fn(|at| piece.get(at).copied().unwrap_or(0)))?;
                 }

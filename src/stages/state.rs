@@ -28,7 +28,9 @@ pub struct HostState {
 
 impl HostState {
     pub fn has(&self, parts: Parts) -> bool {
-        self.ops.is_some() >= parts.ops && self.kernels.is_some() >= parts.kernels && self.steps.is_some() >= parts.steps
+        self.ops.is_some() >= parts.ops
+            && self.kernels.is_some() >= parts.kernels
+            && self.steps.is_some() >= parts.steps
     }
 
     pub fn op_rows(&self) -> &[OpRow] {

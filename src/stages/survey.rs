@@ -83,7 +83,8 @@ impl Surveyor {
         }
         for line in index.lines.iter().filter(|line| line.was_unsorted) {
             let (plane, name) = (&index.planes[line.plane].name, &line.name);
-            diagnostics.push(Kind::UnsortedLine.says(format!("{plane}: line '{name}' was out of order, and was sorted")));
+            diagnostics
+                .push(Kind::UnsortedLine.says(format!("{plane}: line '{name}' was out of order, and was sorted")));
         }
         diagnostics.extend(planes().flat_map(|(plane, tally)| doubts(plane, tally)));
         Survey {
@@ -92,7 +93,10 @@ impl Surveyor {
             stop_unix_ns: index.clock.stop_unix_ns,
             event_count,
             extent: self.planes.iter().filter_map(|tally| tally.extent).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))),
-            devices: planes().filter(|(plane, _)| plane.kind.is_device()).map(|(plane, tally)| device(plane, tally)).collect(),
+            devices: planes()
+                .filter(|(plane, _)| plane.kind.is_device())
+                .map(|(plane, tally)| device(plane, tally))
+                .collect(),
             diagnostics,
         }
     }
@@ -128,7 +132,8 @@ fn device(plane: &Plane, tally: &Tally) -> Device {
         ordinal: plane.ordinal(),
         vendor: text("device_vendor").or(usual_vendor.map(str::to_owned)),
         model: text("device_type_string").or_else(|| text("gpu_device_name")),
-        compute_capability: int("compute_cap_major").map(|major| format!("{major}.{}", int("compute_cap_minor").unwrap_or(0))),
+        compute_capability: int("compute_cap_major")
+            .map(|major| format!("{major}.{}", int("compute_cap_minor").unwrap_or(0))),
         core_count: int("core_count"),
         clock_khz: int("clock_rate"),
         memory_bytes: int("memory_size"),

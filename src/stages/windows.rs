@@ -38,7 +38,9 @@ mod tests {
     #[test]
     fn finds_windows_in_any_order() {
         let mut windows = Windows::default();
-        [(10, 20, 'a'), (20, 30, 'b'), (40, 50, 'c')].into_iter().for_each(|(start, end, name)| windows.push(start, end, name));
+        [(10, 20, 'a'), (20, 30, 'b'), (40, 50, 'c')]
+            .into_iter()
+            .for_each(|(start, end, name)| windows.push(start, end, name));
         let events = [(45, 60), (0, 10), (20, 21), (30, 30), (30, 35), (35, 41), (19, 25), (51, 52)];
         let found = events.map(|(start, end)| windows.find(start, end).map_or('-', |name| *name));
         assert_eq!(String::from_iter(found), "c-bb-ca-");

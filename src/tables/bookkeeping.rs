@@ -49,7 +49,8 @@ pub fn hosts(writer: &mut TableWriter, capture_id: &str, capture: &Capture) -> R
 }
 
 pub fn devices(writer: &mut TableWriter, capture_id: &str, capture: &Capture) -> Result<()> {
-    let mut devices = capture.hosts.iter().flat_map(|host| host.survey.devices.iter().map(move |device| (host, device)));
+    let mut devices =
+        capture.hosts.iter().flat_map(|host| host.survey.devices.iter().map(move |device| (host, device)));
     devices.try_for_each(|(host, device)| {
         let cells = row![
             device: &device.name,
@@ -72,19 +73,26 @@ pub fn devices(writer: &mut TableWriter, capture_id: &str, capture: &Capture) ->
 }
 
 pub fn labels(writer: &mut TableWriter, capture_id: &str, capture: &Capture) -> Result<()> {
-    capture.labels.iter().try_for_each(|(key, value)| writer.push(&[&row![capture_id: capture_id, key: key, value: value]]))
+    capture
+        .labels
+        .iter()
+        .try_for_each(|(key, value)| writer.push(&[&row![capture_id: capture_id, key: key, value: value]]))
 }
 
 impl Capture {
     pub fn all_diagnostics(&self) -> impl Iterator<Item = (Option<&HostEntry>, &Diagnostic)> {
-        let of_hosts = self.hosts.iter().flat_map(|host| host.diagnostics.iter().map(|diagnostic| (Some(&host.entry), diagnostic)));
+        let of_hosts = self
+            .hosts
+            .iter()
+            .flat_map(|host| host.diagnostics.iter().map(|diagnostic| (Some(&host.entry), diagnostic)));
         of_hosts.chain(self.diagnostics.iter().map(|diagnostic| (None, diagnostic)))
     }
 }
 
 pub fn diagnostics(writer: &mut TableWriter, capture_id: &str, capture: &Capture) -> Result<()> {
     capture.all_diagnostics().try_for_each(|(host, diagnostic)| {
-        let key = row![capture_id: capture_id, host: host.map(|host| &host.host), host_id: host.map(|host| &host.host_id)];
+        let key =
+            row![capture_id: capture_id, host: host.map(|host| &host.host), host_id: host.map(|host| &host.host_id)];
         let path = host.map_or(&capture.root, |host| &host.address);
         writer.push(&[&key, &finding(diagnostic.kind, path, None, &diagnostic.message)])
     })

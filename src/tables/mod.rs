@@ -8,7 +8,7 @@ pub mod steps;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::lake::{Cell, HostEntry, row};
+use crate::lake::{Cell, HostEntry, Written, row};
 use crate::stages::alignment::Alignment;
 use crate::stages::diagnostic::Diagnostic;
 use crate::stages::steps::Step;
@@ -20,6 +20,8 @@ pub struct HostSummary {
     pub survey: Arc<Survey>,
     pub steps: Arc<Vec<Step>>,
     pub diagnostics: Vec<Diagnostic>,
+    /// `None` if its events stay as the lake has them. A host with no events has no file.
+    pub new_events: Option<Option<Written>>,
 }
 
 pub struct Capture {

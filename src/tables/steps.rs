@@ -68,7 +68,8 @@ pub fn device_steps(writer: &mut TableWriter, capture_id: &str, capture: &Captur
                 is_incomplete: step.is_incomplete,
                 event_count: on_device.event_count,
             ];
-            let other_parts = row![host_to_device_ps: breakdown.get(Work::HostToDevice), idle_ps: breakdown.idle(on_device.duration)];
+            let other_parts =
+                row![host_to_device_ps: breakdown.get(Work::HostToDevice), idle_ps: breakdown.idle(on_device.duration)];
             let (host_key, device) = (host_key(capture_id, &host.entry), row![device: &device.name]);
             writer.push(&[&host_key, &device, &key, &timing, &shared_parts(breakdown), &other_parts])
         })

@@ -29,7 +29,8 @@ pub fn decode(index: &Arc<Index>, line_number: usize, chunk: &Chunk, wanted: Key
     let line = &index.lines[line_number];
     let bytes = line.data.read(chunk.range.clone())?;
     let dictionary = &index.planes[line.plane].dictionary;
-    let mut cursor = Cursor { dictionary, origin: line.origin_ps, wanted, stats: Vec::with_capacity(chunk.event_count) };
+    let mut cursor =
+        Cursor { dictionary, origin: line.origin_ps, wanted, stats: Vec::with_capacity(chunk.event_count) };
     let mut events = Vec::with_capacity(chunk.event_count);
     cursor.events(&bytes, &mut events).map_err(|(malformed, at)| malformed.at(chunk.range.start + at as u64))?;
     let stats = cursor.stats;
@@ -100,7 +101,15 @@ impl Cursor<'_> {
         }
         let name = self.dictionary.event_position(id);
         let (inherited, role) = self.dictionary.event_codes[name as usize];
-        Ok(Event { start, duration, keys: keys.and(inherited), name, first_stat, end_stat: self.stats.len() as u32, role })
+        Ok(Event {
+            start,
+            duration,
+            keys: keys.and(inherited),
+            name,
+            first_stat,
+            end_stat: self.stats.len() as u32,
+            role,
+        })
     }
 
     #[inline(always)]

@@ -23,6 +23,8 @@ pub struct Index {
     pub errors: Vec<String>,
     pub warnings: Vec<String>,
     pub hostnames: Vec<String>,
+    /// Dropped with the index, to give its memory back to a budget.
+    pub receipt: Option<Box<dyn Send + Sync>>,
 }
 
 pub struct Plane {
@@ -142,12 +144,15 @@ impl Index {
         for line in &mut lines {
             let start = clock.start_unix_ns.filter(|_| line.timestamp_ns >= UNIX_TIME_NS).unwrap_or(0);
             line.origin_ps = (line.timestamp_ns - start).checked_mul(1000).ok_or_else(|| {
-                Error::damaged("a line starts more than 26 days from the start of the profile", line.chunks[0].range.start)
+                Error::damaged(
+                    "a line starts more than 26 days from the start of the profile",
+                    line.chunks[0].range.start,
+                )
             })?;
             planes[line.plane].event_count += line.event_count();
         }
         let Outline { errors, warnings, hostnames, .. } = outline;
-        let mut index = Self { data, planes, lines, clock, errors, warnings, hostnames };
+        let mut index = Self { data, planes, lines, clock, errors, warnings, hostnames, receipt: None };
         index.number_events();
         Ok(index)
     }

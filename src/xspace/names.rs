@@ -49,7 +49,8 @@ pub enum LineKind {
 impl LineKind {
     pub fn of(plane: PlaneKind, id: i64, name: &str) -> Self {
         // Derived ids count up from 0xdeadbeef, with or without its sign. Thread ids can land there too.
-        let has_derived_id = [0xdead_beef_u32 as i32 as i64, 0xdead_beef].iter().any(|first| (*first..first + 1024).contains(&id));
+        let has_derived_id =
+            [0xdead_beef_u32 as i32 as i64, 0xdead_beef].iter().any(|first| (*first..first + 1024).contains(&id));
         match (plane, name) {
             (PlaneKind::Tpu, "Steps") | (PlaneKind::SparseCore, "Sparse Core Steps") => Self::TpuSteps,
             (PlaneKind::Tpu, "XLA Modules") | (PlaneKind::SparseCore, "Sparse Core Modules") => Self::TpuModules,
@@ -65,7 +66,9 @@ impl LineKind {
 }
 
 fn is_derived_name(name: &str) -> bool {
-    ["Steps", "TensorFlow ", "Framework ", "XLA ", "Source code", "Launch Stats", "Host XLA"].iter().any(|start| name.starts_with(start))
+    ["Steps", "TensorFlow ", "Framework ", "XLA ", "Source code", "Launch Stats", "Host XLA"]
+        .iter()
+        .any(|start| name.starts_with(start))
 }
 
 /// What an event's name says about how it links to others.
@@ -111,10 +114,14 @@ impl Role {
             "ThreadpoolListener::StartRegion" => Self::RegionStart,
             "ThreadpoolListener::StopRegion" => Self::RegionStop,
             "EnqueueRequestLocked" => Self::EnqueueRequest,
-            "RunProgramRequest" | "HostCallbackRequest" | "TransferH2DRequest" | "TransferPreprocessedH2DRequest"
-            | "TransferD2HRequest" | "OnDeviceSendRequest" | "OnDeviceRecvRequest" | "OnDeviceSendRecvLocalRequest" => {
-                Self::RunRequest
-            }
+            "RunProgramRequest"
+            | "HostCallbackRequest"
+            | "TransferH2DRequest"
+            | "TransferPreprocessedH2DRequest"
+            | "TransferD2HRequest"
+            | "OnDeviceSendRequest"
+            | "OnDeviceRecvRequest"
+            | "OnDeviceSendRecvLocalRequest" => Self::RunRequest,
             "DoEnqueueProgram" | "DoEnqueueContinuationProgram" => Self::EnqueueProgram,
             "Trace Buffers Dropped" => Self::BuffersDropped,
             "CompleteCallbacks" => Self::ProgramDone,

@@ -111,7 +111,9 @@ impl<'a> Reader<'a> {
         let payload_start = start + wire.at as u64;
         let is_whole_file = end == self.data.size;
         let (tag, (value, length)) = match header {
-            Err(Malformed::Overrun) if is_whole_file => return Err(cut_off("the file ends inside a field's header", end)),
+            Err(Malformed::Overrun) if is_whole_file => {
+                return Err(cut_off("the file ends inside a field's header", end));
+            }
             header => header.map_err(|malformed| malformed.at(start))?,
         };
         if length > end - payload_start {

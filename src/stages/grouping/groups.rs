@@ -89,7 +89,13 @@ pub struct Lookup {
 }
 
 impl Groups {
-    pub(super) fn new(list: Vec<Group>, is_stored: bool, mut graph: LinkGraph, mut launches: Sorter<Launch>, account: &Account) -> Result<Self> {
+    pub(super) fn new(
+        list: Vec<Group>,
+        is_stored: bool,
+        mut graph: LinkGraph,
+        mut launches: Sorter<Launch>,
+        account: &Account,
+    ) -> Result<Self> {
         let (mut sorted, mut runs) = (launches.sorted()?, SpillVec::random(account));
         let mut open: Option<LaunchRun> = None;
         while let Some(mut launch) = sorted.pop()? {
@@ -100,7 +106,9 @@ impl Groups {
             let label = graph.label(launch.node as Node)?.settled();
             match &mut open {
                 Some(run) if run.label == label => run.last = id,
-                _ => open.replace(LaunchRun { first: id, last: id, label, padding: 0 }).map_or(Ok(()), |run| runs.push(run))?,
+                _ => open
+                    .replace(LaunchRun { first: id, last: id, label, padding: 0 })
+                    .map_or(Ok(()), |run| runs.push(run))?,
             }
         }
         runs.extend(open.as_slice())?;

@@ -92,9 +92,11 @@ impl Links {
             let (id, rule) = (event.int(id_key)?, event.int(type_key)? as u32);
             Some(End { id, scope: if rule == TPU_LAUNCH { 0 } else { process }, rule, node })
         };
-        let producer = context(Key::ProducerType, Key::ProducerId, event.int(Key::ProducerProcess).unwrap_or(self.process));
+        let producer =
+            context(Key::ProducerType, Key::ProducerId, event.int(Key::ProducerProcess).unwrap_or(self.process));
         let consumer = context(Key::ConsumerType, Key::ConsumerId, self.process);
-        let matching = |rule, id_key, scope: Option<i64>| Some(End { id: event.int(id_key)?, scope: scope?, rule, node });
+        let matching =
+            |rule, id_key, scope: Option<i64>| Some(End { id: event.int(id_key)?, scope: scope?, rule, node });
         let iteration = || matching(ITERATION, Key::Id, event.int(Key::IterNum));
         let graph_run = |newer: Option<End>| newer.is_none().then(|| matching(GRAPH_RUN, Key::Id, Some(0)))?;
         let request = || matching(REQUEST, Key::RequestId, event.int(Key::QueueAddr));

@@ -114,8 +114,16 @@ impl Nester {
     }
 
     #[inline]
-    fn linked_node(&mut self, event: EventRef, number: u64, line: LineKind, outer: Option<Open>, nests: bool) -> Result<Node> {
-        let region = self.regions.last().filter(|region| nests && outer.is_none_or(|outer| outer.event <= region.event));
+    fn linked_node(
+        &mut self,
+        event: EventRef,
+        number: u64,
+        line: LineKind,
+        outer: Option<Open>,
+        nests: bool,
+    ) -> Result<Node> {
+        let region =
+            self.regions.last().filter(|region| nests && outer.is_none_or(|outer| outer.event <= region.event));
         let parent = match region {
             // A pool thread goes on to run whatever the executor has ready, of any step.
             Some(_) if event.role == Role::Executor => NO_NODE,
@@ -170,6 +178,14 @@ fn needs_node(event: EventRef) -> bool {
     event.keys.has_any(Keys::of(&[Key::ConsumerId, Key::RootLevel, Key::StepNum]))
         || matches!(
             event.role,
-            GraphRun | Executor | ExecutorDone | GetNext | TpuExecute | EagerExecute | Root(_) | RunRequest | ProgramDone
+            GraphRun
+                | Executor
+                | ExecutorDone
+                | GetNext
+                | TpuExecute
+                | EagerExecute
+                | Root(_)
+                | RunRequest
+                | ProgramDone
         )
 }

@@ -131,7 +131,16 @@ impl Roots {
         };
         let (run, step_num) = (event.int(Key::Id).unwrap_or(ABSENT), step_num.unwrap_or(ABSENT));
         let name = self.intern_name(event);
-        self.candidates.push(Candidate { run, start: event.start, end: event.end(), step_num, node, level, name, class })
+        self.candidates.push(Candidate {
+            run,
+            start: event.start,
+            end: event.end(),
+            step_num,
+            node,
+            level,
+            name,
+            class,
+        })
     }
 
     fn intern_name(&mut self, event: EventRef) -> u32 {
@@ -182,7 +191,8 @@ impl Roots {
 
     /// By level, then by start.
     fn roots(&mut self) -> Result<Vec<Candidate>> {
-        let (mut candidates, mut data_runs, mut roots) = (self.candidates.sorted()?, self.data_runs.sorted()?, Vec::new());
+        let (mut candidates, mut data_runs, mut roots) =
+            (self.candidates.sorted()?, self.data_runs.sorted()?, Vec::new());
         while let Some(candidate) = candidates.pop()? {
             if !advance_to(&mut data_runs, candidate.run)? {
                 roots.push(candidate);
@@ -216,7 +226,8 @@ impl Roots {
         if kept.len() < owners.len() {
             let mut new_numbers = vec![0; owners.len()];
             for group in (0..owners.len()).rev() {
-                new_numbers[group] = adopters[group].map_or_else(|| kept.partition_point(|g| *g < group), |g| new_numbers[g]);
+                new_numbers[group] =
+                    adopters[group].map_or_else(|| kept.partition_point(|g| *g < group), |g| new_numbers[g]);
             }
             graph.renumber_groups(&new_numbers)?;
         }

@@ -73,7 +73,9 @@ impl Identifier {
                 }
                 (LineKind::Thread | LineKind::TpuOps, Some(op)) => op,
                 (LineKind::Thread, None) => *remembered.insert(known.add(host_op(event))),
-                (LineKind::Stream, _) => known.at_site(event, line.plane, || gpu_op(event, &mut find_program).map(Some))?,
+                (LineKind::Stream, _) => {
+                    known.at_site(event, line.plane, || gpu_op(event, &mut find_program).map(Some))?
+                }
                 (LineKind::TpuOps, None) => {
                     let op = tpu_op(event, &known.tpu_programs, &mut find_program)?;
                     *remembered.insert(known.add(Some(op)))
@@ -88,7 +90,8 @@ impl Identifier {
             });
         }
         let new_ops = std::mem::take(&mut known.new_ops);
-        let damaged_programs = self.catalog.as_mut().map(|catalog| std::mem::take(&mut catalog.damaged)).unwrap_or_default();
+        let damaged_programs =
+            self.catalog.as_mut().map(|catalog| std::mem::take(&mut catalog.damaged)).unwrap_or_default();
         Ok(Arc::new(Identified { nested, ops, new_ops, damaged_programs }))
     }
 }
@@ -106,7 +109,8 @@ impl Known {
     fn at_site(&mut self, event: EventRef, plane: usize, describe: impl FnOnce() -> Result<Option<Op>>) -> Result<u32> {
         let code = |key| text_code(event.get(key));
         let program = event.int(Key::ProgramId).map_or_else(|| code(Key::HloModule), |id| id as u64);
-        let framework = [Key::TfOp, Key::OuterAnnotation, Key::InputStageCategory].into_iter().map(code).find(|code| *code != 0);
+        let framework =
+            [Key::TfOp, Key::OuterAnnotation, Key::InputStageCategory].into_iter().map(code).find(|code| *code != 0);
         let is_launch = u64::from(event.keys.has(Key::CorrelationId));
         let name = is_launch << 63 | (plane as u64) << 32 | u64::from(event.name);
         let site = [name, program, code(Key::HloOp), framework.unwrap_or(0)];
@@ -175,7 +179,12 @@ fn gpu_op(event: EventRef, find_program: &mut impl FindProgram) -> Result<Op> {
 fn hlo_op(event: EventRef, placement: Placement, name: &str, find_program: &mut impl FindProgram) -> Result<Op> {
     let (program_id, program_name) = (event.int(Key::ProgramId).map(|id| id as u64), event.text(Key::HloModule));
     let program = find_program(program_id, program_name.as_deref())?;
-    let mut op = Op { is_hlo: true, program_id, program_name: program_name.map(String::from), ..base_op(event, placement, name) };
+    let mut op = Op {
+        is_hlo: true,
+        program_id,
+        program_name: program_name.map(String::from),
+        ..base_op(event, placement, name)
+    };
     set_program(&mut op, program.as_deref());
     match program.as_ref().and_then(|program| program.instructions.get(name)) {
         Some(instruction) => {

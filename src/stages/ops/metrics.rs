@@ -102,7 +102,15 @@ impl OpMeter {
         let mut dictionaries = index.planes.iter().map(|plane| &plane.dictionary);
         let can_be_eager = dictionaries.any(|names| names.has_role(Role::EagerExecute) || names.keys.has(Key::IsEager));
         let causes = can_be_eager.then(|| SpillVec::sequential(account));
-        Self { index, ops: Vec::new(), tallies: Vec::new(), line: 0, stack: OpStack::default(), causes, diagnostics: Vec::new() }
+        Self {
+            index,
+            ops: Vec::new(),
+            tallies: Vec::new(),
+            line: 0,
+            stack: OpStack::default(),
+            causes,
+            diagnostics: Vec::new(),
+        }
     }
 
     pub fn add(&mut self, identified: Arc<Identified>) -> Result<()> {
@@ -110,7 +118,8 @@ impl OpMeter {
         let (line, tallies) = (batch.line(), &mut self.tallies);
         self.ops.extend(identified.new_ops.iter().map(|op| (line.plane, op.clone())));
         tallies.resize_with(self.ops.len(), || Tally { metrics: Metrics::NONE, last_cause: Cause::NONE });
-        let damage = |cause| Kind::DamagedProgram.says(format!("a program is damaged, so its ops lack details: {cause}"));
+        let damage =
+            |cause| Kind::DamagedProgram.says(format!("a program is damaged, so its ops lack details: {cause}"));
         self.diagnostics.extend(identified.damaged_programs.iter().map(damage));
         if std::mem::replace(&mut self.line, batch.line_number) != self.line {
             self.stack.close(charge_to(tallies));
@@ -119,7 +128,8 @@ impl OpMeter {
             if op == NO_OP {
                 continue;
             }
-            let (start, end) = if line.kind == LineKind::TpuOps { event.device_span() } else { (event.start, event.end()) };
+            let (start, end) =
+                if line.kind == LineKind::TpuOps { event.device_span() } else { (event.start, event.end()) };
             let tally = &mut tallies[op as usize];
             count_run(&mut tally.metrics, event, end - start);
             if let Some(causes) = &mut self.causes {
@@ -150,7 +160,11 @@ impl OpMeter {
         }
         let row = |((plane, op), tally): ((usize, Arc<Op>), Tally)| {
             let (plane, op) = (&self.index.planes[plane], Arc::unwrap_or_clone(op));
-            OpRow { device: plane.kind.is_device().then(|| plane.name.clone()), metrics: with_costs(tally.metrics, &op), op }
+            OpRow {
+                device: plane.kind.is_device().then(|| plane.name.clone()),
+                metrics: with_costs(tally.metrics, &op),
+                op,
+            }
         };
         let mut rows: Vec<OpRow> = self.ops.into_iter().zip(self.tallies).map(row).collect();
         rows.sort_by(|a, b| (&a.device, a.op.key()).cmp(&(&b.device, b.op.key())));

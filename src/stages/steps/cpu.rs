@@ -38,13 +38,22 @@ impl ProgramRuns {
     }
 }
 
-pub(super) fn steps(groups: &Groups, host: &mut Sorter<HostWork>, runs: ProgramRuns, has_device: bool) -> Result<Vec<Draft>> {
+pub(super) fn steps(
+    groups: &Groups,
+    host: &mut Sorter<HostWork>,
+    runs: ProgramRuns,
+    has_device: bool,
+) -> Result<Vec<Draft>> {
     let by_group = group_steps(groups, host, has_device)?;
     if by_group.is_empty() { repeat_steps(runs, host) } else { Ok(by_group) }
 }
 
 /// Sweeps the host's work of each group within that group's window.
-pub(super) fn sweep_groups(groups: &Groups, host: &mut Sorter<HostWork>, window: impl Fn(usize) -> (i64, i64)) -> Result<Vec<Sweep>> {
+pub(super) fn sweep_groups(
+    groups: &Groups,
+    host: &mut Sorter<HostWork>,
+    window: impl Fn(usize) -> (i64, i64),
+) -> Result<Vec<Sweep>> {
     let mut sweeps: Vec<_> = (0..groups.list.len()).map(|group| Sweep::new(window(group))).collect();
     if !sweeps.is_empty() {
         let (mut sorted, mut lookup) = (host.sorted()?, groups.lookup());

@@ -82,7 +82,8 @@ pub(super) fn match_devices<T>(mut devices: Vec<Vec<T>>, span: impl Fn(&T) -> (i
             best.inspect(|best| free = best + 1)
         };
         let matches: Vec<_> = spans.iter().map(|item| best_match(span(item))).collect();
-        let by_position = number == 0 || (spans.len() == reference.len() && 2 * matches.iter().flatten().count() < spans.len());
+        let by_position =
+            number == 0 || (spans.len() == reference.len() && 2 * matches.iter().flatten().count() < spans.len());
         for (position, (item, found)) in spans.into_iter().zip(matches).enumerate() {
             match if by_position { Some(position) } else { found } {
                 Some(step) => steps[step].push(item),
@@ -95,7 +96,7 @@ pub(super) fn match_devices<T>(mut devices: Vec<Vec<T>>, span: impl Fn(&T) -> (i
 
 pub struct Resolved {
     /// In start order.
-    pub steps: Vec<Step>,
+    pub steps: Arc<Vec<Step>>,
     step_of_group: Vec<Option<u32>>,
     /// For each plane, the spans of steps that claim events which are in no step's group.
     spans: Vec<Vec<(i64, i64, u32)>>,
@@ -106,7 +107,8 @@ impl Resolved {
         drafts.sort_by_key(|draft| draft.step.start);
         flag_incomplete(&mut drafts, index.planes.iter().any(|plane| plane.kind.is_device() && plane.event_count > 0));
         let (mut step_of_group, mut spans) = (vec![None; groups.list.len()], vec![Vec::new(); index.planes.len()]);
-        let planes_where = |test: fn(PlaneKind) -> bool| (0..spans.len()).filter(move |at| test(index.planes[*at].kind));
+        let planes_where =
+            |test: fn(PlaneKind) -> bool| (0..spans.len()).filter(move |at| test(index.planes[*at].kind));
         let (devices, hosts): (Vec<_>, Vec<_>) =
             (planes_where(PlaneKind::is_device).collect(), planes_where(|kind| kind == PlaneKind::Host).collect());
         for (Draft { step, group, .. }, number) in drafts.iter_mut().zip(0..) {
@@ -123,7 +125,7 @@ impl Resolved {
             }
         }
         spans.iter_mut().for_each(|spans| spans.sort_unstable());
-        Self { steps: drafts.into_iter().map(|draft| draft.step).collect(), step_of_group, spans }
+        Self { steps: Arc::new(drafts.into_iter().map(|draft| draft.step).collect()), step_of_group, spans }
     }
 }
 
@@ -161,7 +163,8 @@ impl StepOfEvent {
         }
         let mut steps = Vec::with_capacity(nodes.len());
         for (event, node) in batch.iter().zip(nodes) {
-            let by_group = lookup.group(Cause::of(event, *node, line.kind))?.and_then(|group| self.resolved.step_of_group[group]);
+            let by_group =
+                lookup.group(Cause::of(event, *node, line.kind))?.and_then(|group| self.resolved.step_of_group[group]);
             let by_time = || event.has_start().then(|| self.spans.find(event.start, event.end()).copied())?;
             steps.push(by_group.or_else(by_time));
         }

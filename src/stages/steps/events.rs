@@ -87,7 +87,9 @@ impl StepEvents {
                 open.end = open.end.max(end);
                 Ok(())
             }
-            open => open.replace(HostWork { start, end, node, work: work as u32 }).map_or(Ok(()), |done| self.host.push(done)),
+            open => open
+                .replace(HostWork { start, end, node, work: work as u32 })
+                .map_or(Ok(()), |done| self.host.push(done)),
         };
         for (event, &node) in nested.batch.iter().zip(&nested.nodes) {
             let is_compiled_op = !has_device && event.keys.has(Key::HloOp);

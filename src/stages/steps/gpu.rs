@@ -104,13 +104,22 @@ impl GpuEvents {
     pub fn add(&mut self, nested: &Nested) -> Result<()> {
         let (plane, kinds) = (nested.batch.line().plane, self.kinds.of(&nested.batch));
         for (event, &node) in nested.batch.iter().zip(&nested.nodes).filter(|(event, _)| event.has_start()) {
-            let work = refine(*kinds[event.name as usize].get_or_insert_with(|| Work::on_gpu(&event.metadata().name)), event);
+            let work =
+                refine(*kinds[event.name as usize].get_or_insert_with(|| Work::on_gpu(&event.metadata().name)), event);
             let op = [Key::HloOp, Key::TfOp, Key::OuterAnnotation].into_iter().find_map(|key| event.get(key));
             let (program, start, end) = (event.int(Key::ProgramId), event.start, event.end());
             let key = ((plane as u64) << 32 | u64::from(event.name), text_code(op), program);
             let position = *self.position_of_site.entry(key).or_insert_with(|| {
                 let is_copy = work.is_copy();
-                self.sites.push(Site { plane, program, is_copy, count: 0, time: 0, first_start: start, last_start: start });
+                self.sites.push(Site {
+                    plane,
+                    program,
+                    is_copy,
+                    count: 0,
+                    time: 0,
+                    first_start: start,
+                    last_start: start,
+                });
                 self.sites.len() as u32 - 1
             });
             let site = &mut self.sites[position as usize];
@@ -138,7 +147,9 @@ impl GpuEvents {
             let Some(draft) = slot else { continue };
             draft.measure_on_device();
             let (end, step) = (draft.step.start + draft.step.duration, &mut draft.step);
-            if let Some(marker) = marker.filter(|marker| step.devices.is_empty() || (marker.0 <= step.start && end <= marker.1)) {
+            if let Some(marker) =
+                marker.filter(|marker| step.devices.is_empty() || (marker.0 <= step.start && end <= marker.1))
+            {
                 step.is_measured_on_device = false;
                 draft.set_span(marker);
             }
@@ -153,7 +164,8 @@ impl GpuEvents {
 
     /// Gives each step its longest run on each GPU. Returns the group of each event, in start order.
     fn find_runs(&mut self, groups: &Groups, drafts: &mut [Option<Draft>]) -> Result<SpillVec<u32>> {
-        let (mut finders, mut inherited) = (vec![RunFinder::default(); self.plane_count()], vec![None; self.plane_count()]);
+        let (mut finders, mut inherited) =
+            (vec![RunFinder::default(); self.plane_count()], vec![None; self.plane_count()]);
         let (mut group_of_work, mut lookup) = (SpillVec::sequential(&self.account), groups.lookup());
         let mut sorted = self.work.sorted()?;
         while let Some(work) = if drafts.is_empty() { None } else { sorted.pop()? } {
@@ -169,7 +181,8 @@ impl GpuEvents {
             finder.finished.sort_by_key(|run| run.start - run.end);
             for Run { group, start, end, count } in finder.finished {
                 let devices = drafts[group].as_mut().map(|draft| &mut draft.step.devices);
-                if let Some(devices) = devices.filter(|devices| devices.last().is_none_or(|last| last.device != device)) {
+                if let Some(devices) = devices.filter(|devices| devices.last().is_none_or(|last| last.device != device))
+                {
                     devices.push(device_step(device, (start, end), count));
                 }
             }
@@ -202,16 +215,24 @@ impl GpuEvents {
                 sweeps.add(self.sites[work.site as usize].plane, &work);
             }
         }
-        drafts.iter_mut().flatten().zip(sweeps.into_iter().flatten()).for_each(|(draft, sweeps)| sweeps.finish(draft, &Work::ALL));
+        drafts
+            .iter_mut()
+            .flatten()
+            .zip(sweeps.into_iter().flatten())
+            .for_each(|(draft, sweeps)| sweeps.finish(draft, &Work::ALL));
         Ok(())
     }
 
     /// The program that took the most time among those that ran again. Kernels outside any count as one program.
     fn dominant_program(&self) -> Option<Option<i64>> {
         let mut programs = std::collections::BTreeMap::<_, Vec<&Site>>::new();
-        self.sites.iter().filter(|site| !site.is_copy).for_each(|site| programs.entry(site.program).or_default().push(site));
+        self.sites
+            .iter()
+            .filter(|site| !site.is_copy)
+            .for_each(|site| programs.entry(site.program).or_default().push(site));
         let ran_again = |(program, sites): &(Option<i64>, Vec<&Site>)| {
-            let ends = [sites.iter().min_by_key(|site| site.first_start), sites.iter().max_by_key(|site| site.last_start)];
+            let ends =
+                [sites.iter().min_by_key(|site| site.first_start), sites.iter().max_by_key(|site| site.last_start)];
             // A program that starts and ends with kernels seen once ran once, whatever loops it holds.
             let ran_once = program.is_some() && ends.into_iter().flatten().all(|site| site.count == 1);
             !ran_once && sites.iter().any(|site| site.count > 1)
@@ -223,11 +244,15 @@ impl GpuEvents {
     /// For each GPU, the first site that runs once per run of the program.
     fn delimiters(&self, program: Option<i64>) -> Vec<Option<u32>> {
         let delimiter = |plane| {
-            let is_repeated = |site: &Site| (site.plane, site.program, site.is_copy) == (plane, program, false) && site.count > 1;
+            let is_repeated =
+                |site: &Site| (site.plane, site.program, site.is_copy) == (plane, program, false) && site.count > 1;
             let repeated = || self.sites.iter().zip(0..).filter(|(site, _)| is_repeated(site));
             // The capture's window can cut a run, so that some sites are seen once more than others.
             let most = repeated().map(|(site, _)| site.count).min()? + 1;
-            repeated().filter(|(site, _)| site.count <= most).min_by_key(|(site, _)| site.first_start).map(|found| found.1)
+            repeated()
+                .filter(|(site, _)| site.count <= most)
+                .min_by_key(|(site, _)| site.first_start)
+                .map(|found| found.1)
         };
         (0..self.plane_count()).map(delimiter).collect()
     }
@@ -274,11 +299,16 @@ fn refine(by_name: Work, event: EventRef) -> Work {
     if !matches!(by_name, Work::Compute | Work::Compute16) {
         return by_name;
     }
-    let is_16_bit = |shape: &[u8]| [&b"half"[..], b"bfloat16"].iter().any(|mark| memchr::memmem::find(shape, mark).is_some());
+    let is_16_bit =
+        |shape: &[u8]| [&b"half"[..], b"bfloat16"].iter().any(|mark| memchr::memmem::find(shape, mark).is_some());
     match (event.text(Key::MemcpyDetails), event.get(Key::Shape)) {
         (Some(details), _) => Work::of_copy_details(&details).unwrap_or(Work::DeviceToDevice),
-        (None, Some(Value::Text(shape))) if !shape.is_empty() => [Work::Compute, Work::Compute16][usize::from(is_16_bit(shape))],
-        (None, Some(Value::Shared(_, shape))) if !shape.is_empty() => [Work::Compute, Work::Compute16][usize::from(is_16_bit(shape.as_bytes()))],
+        (None, Some(Value::Text(shape))) if !shape.is_empty() => {
+            [Work::Compute, Work::Compute16][usize::from(is_16_bit(shape))]
+        }
+        (None, Some(Value::Shared(_, shape))) if !shape.is_empty() => {
+            [Work::Compute, Work::Compute16][usize::from(is_16_bit(shape.as_bytes()))]
+        }
         _ => by_name,
     }
 }
@@ -295,7 +325,8 @@ struct StepSweeps {
 
 impl StepSweeps {
     fn new(Draft { step, .. }: &Draft) -> Self {
-        let devices = step.devices.iter().map(|device| (device.device as usize, Sweep::new((device.start, device.end))));
+        let devices =
+            step.devices.iter().map(|device| (device.device as usize, Sweep::new((device.start, device.end))));
         Self { step: Sweep::new((step.start, step.start + step.duration)), devices: devices.collect() }
     }
 

@@ -53,10 +53,14 @@ mod tests {
     #[test]
     fn higher_work_hides_lower_and_the_window_clips() {
         let mut sweep = Sweep::new((10, 100));
-        let work = [(Work::HostCompute, 0, 60), (Work::Collective, 20, 50), (Work::Compute, 30, 40), (Work::Compute, 90, 200)];
+        let work =
+            [(Work::HostCompute, 0, 60), (Work::Collective, 20, 50), (Work::Compute, 30, 40), (Work::Compute, 90, 200)];
         work.into_iter().for_each(|(work, start, end)| sweep.add(work, start, end));
         let totals = *sweep.totals();
-        assert_eq!([Work::Compute, Work::Collective, Work::HostCompute].map(|work| totals[work as usize]), [20, 20, 20]);
+        assert_eq!(
+            [Work::Compute, Work::Collective, Work::HostCompute].map(|work| totals[work as usize]),
+            [20, 20, 20]
+        );
         assert_eq!(sweep.extent, Some((0, 200)));
     }
 }

@@ -78,7 +78,9 @@ impl TpuEvents {
             let Some(span) = core.spans.find(event.start, event.end()) else { continue };
             let category = || event.dictionary.find(&event.metadata().stats, "hlo_category")?.text();
             span.ops += 1;
-            if let Some(work) = *kinds[event.name as usize].get_or_insert_with(|| Work::on_tpu(&category().unwrap_or_default())) {
+            if let Some(work) =
+                *kinds[event.name as usize].get_or_insert_with(|| Work::on_tpu(&category().unwrap_or_default()))
+            {
                 let (start, end) = event.device_span();
                 span.totals[work as usize] += end.max(span.counted_until) - start.max(span.counted_until);
                 span.counted_until = span.counted_until.max(end);
@@ -97,7 +99,8 @@ impl TpuEvents {
         let positions = self.name_positions.of(batch);
         for (event, &node) in batch.iter().zip(&nested.nodes).filter(|(event, _)| event.has_start()) {
             let next = self.names.len() as u32;
-            let name = *positions[event.name as usize].get_or_insert_with(|| *self.names.entry(event.metadata().name.clone()).or_insert(next));
+            let name = *positions[event.name as usize]
+                .get_or_insert_with(|| *self.names.entry(event.metadata().name.clone()).or_insert(next));
             let span = Span {
                 plane: line.plane as u32,
                 on_line: (event.start, event.end()),
@@ -122,7 +125,8 @@ impl TpuEvents {
             let sweeps = sweep_groups(groups, host, |_| Sweep::UNBOUNDED)?;
             by_group.iter_mut().zip(sweeps).for_each(|(draft, sweep)| blame_input(draft, sweep));
         }
-        let mut drafts: Vec<Draft> = by_group.into_iter().flatten().filter(|draft| !draft.step.devices.is_empty()).collect();
+        let mut drafts: Vec<Draft> =
+            by_group.into_iter().flatten().filter(|draft| !draft.step.devices.is_empty()).collect();
         if has_steps {
             drafts.extend(unmarked_steps(ungrouped, Source::DeviceSteps, None));
             drafts.iter_mut().for_each(|draft| draft.step.source = Source::DeviceSteps);
@@ -152,7 +156,8 @@ impl TpuEvents {
             // A group that comes back to a core later is known by its longest stay.
             runs.sort_by_key(|(_, run)| run.on_device.0 - run.on_device.1);
             for (group, run) in runs {
-                let devices = &mut drafts[group].get_or_insert_with(|| Draft::of_group(group, &groups.list[group])).step.devices;
+                let devices =
+                    &mut drafts[group].get_or_insert_with(|| Draft::of_group(group, &groups.list[group])).step.devices;
                 match devices.last().is_some_and(|last| last.device == run.plane) {
                     true => others.push(run),
                     false => devices.push(run.device_step()),
@@ -173,8 +178,12 @@ impl TpuEvents {
             repeats[program] |= last_core[program].replace(span.plane) == Some(span.plane);
         }
         let repeated = self.names.iter().filter(|(_, program)| repeats[**program as usize]);
-        let Some((name, dominant)) = repeated.max_by_key(|(_, program)| times[**program as usize]) else { return Vec::new() };
-        let runs = |core: Core| core.spans.items.into_iter().map(|item| item.2).filter(|span| span.name == *dominant).collect();
+        let Some((name, dominant)) = repeated.max_by_key(|(_, program)| times[**program as usize]) else {
+            return Vec::new();
+        };
+        let runs = |core: Core| {
+            core.spans.items.into_iter().map(|item| item.2).filter(|span| span.name == *dominant).collect()
+        };
         unmarked_steps(self.cores.into_iter().map(runs).collect(), Source::ProgramRepeats, Some(name))
     }
 }

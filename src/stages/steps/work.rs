@@ -22,8 +22,18 @@ use Work::*;
 
 impl Work {
     pub const COUNT: usize = 10;
-    pub const ALL: [Self; Self::COUNT] =
-        [Compute16, Compute, DeviceToHost, DeviceToDevice, InputWait, Collective, Launch, HostToDevice, HostCopy, HostCompute];
+    pub const ALL: [Self; Self::COUNT] = [
+        Compute16,
+        Compute,
+        DeviceToHost,
+        DeviceToDevice,
+        InputWait,
+        Collective,
+        Launch,
+        HostToDevice,
+        HostCopy,
+        HostCompute,
+    ];
     pub const ON_GPU: [Self; 6] = [Compute16, Compute, DeviceToHost, DeviceToDevice, Collective, HostToDevice];
     pub const ON_TPU: [Self; 5] = [Compute, DeviceToHost, InputWait, Collective, HostToDevice];
     pub const ON_CPU: [Self; 4] = [InputWait, HostToDevice, HostCopy, HostCompute];
@@ -72,8 +82,16 @@ impl Work {
 
     /// `None` for containers, whose own time is spent between their ops.
     pub fn on_tpu(category: &str) -> Option<Self> {
-        const COLLECTIVES: [&str; 8] =
-            ["all-reduce", "all-gather", "all-to-all", "ragged-all-to-all", "reduce-scatter", "collective-", "send", "recv"];
+        const COLLECTIVES: [&str; 8] = [
+            "all-reduce",
+            "all-gather",
+            "all-to-all",
+            "ragged-all-to-all",
+            "reduce-scatter",
+            "collective-",
+            "send",
+            "recv",
+        ];
         Some(match category {
             _ if is_container(category) => return None,
             "infeed" => InputWait,
@@ -92,7 +110,8 @@ fn copy_by_name(name: &str) -> Option<Work> {
         (&["MemcpyD2D", "MemcpyDToD", "MemcpyP2P", "MemcpyPToP", "CopyDeviceToDevice"], DeviceToDevice),
         (&["MemcpyH2H", "MemcpyHToH", "CopyHostToHost"], HostCopy),
     ];
-    let found = spellings.into_iter().find(|(prefixes, _)| prefixes.iter().any(|prefix| starts_with_any_case(name, prefix)));
+    let found =
+        spellings.into_iter().find(|(prefixes, _)| prefixes.iter().any(|prefix| starts_with_any_case(name, prefix)));
     found.map(|(_, work)| work)
 }
 
@@ -103,7 +122,10 @@ mod tests {
     #[test]
     fn copies_and_collectives_are_not_compute() {
         let names = ["MemcpyH2D", "MEMCPYDtoH", "CopyDeviceToDevice", "ncclAllReduce_bf16", "gemm_bf16", "gemm"];
-        assert_eq!(names.map(Work::on_gpu), [HostToDevice, DeviceToHost, DeviceToDevice, Collective, Compute16, Compute]);
+        assert_eq!(
+            names.map(Work::on_gpu),
+            [HostToDevice, DeviceToHost, DeviceToDevice, Collective, Compute16, Compute]
+        );
         assert_eq!(Work::of_copy_details("kind_src:pinned kind_dst:device size:4"), Some(HostToDevice));
         assert_eq!(Work::of_copy_details("kind_src:unknown kind_dst:device"), None);
         let categories = ["copy", "all-gather-start", "while", "infeed"];

@@ -1,0 +1,68 @@
+//! `xlake explain`
+
+use serde_json::json;
+
+use super::{Common, print};
+use crate::error::Result;
+use crate::flow::StagePlan;
+use crate::ingest::explain;
+use crate::pipeline::Pipeline;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// `all`, `tools`, or a TOML file
+    #[arg(long, value_name = "NAME|FILE", default_value = "all")]
+    pipeline: String,
+    #[arg(long, value_enum, default_value = "text", conflicts_with = "json")]
+    format: Format,
+    /// Short for `--format mermaid`
+    #[arg(long, conflicts_with_all = ["format", "json"])]
+    mermaid: bool,
+}
+
+#[derive(Clone, PartialEq, clap::ValueEnum)]
+enum Format {
+    Text,
+    Mermaid,
+}
+
+pub fn run(arguments: Arguments, common: &Common) -> Result<()> {
+    let pipeline = Pipeline::load(&arguments.pipeline)?;
+    let ((host, capture), tables) =
+        (explain(&pipeline), Vec::from_iter(pipeline.tables.iter().map(|table| table.name)));
+    if common.json {
+        return print::json(
+            &json!({ "pipeline": pipeline.name, "tables": tables, "host_stages": host, "capture_stages": capture }),
+        );
+    }
+    if arguments.mermaid || arguments.format == Format::Mermaid {
+        return print::result(&mermaid(&host, &capture));
+    }
+    let table = |stages: &[StagePlan]| {
+        let row = |stage: &StagePlan| {
+            let inputs = if stage.inputs.len() > 6 { "every stage above".into() } else { stage.inputs.join(", ") };
+            vec![stage.name.clone(), inputs, stage.purpose.clone()]
+        };
+        print::columns(&["stage", "reads", "what it does"], stages.iter().map(row).collect())
+    };
+    let title =
+        print::safe(&[Some(pipeline.name), pipeline.description].into_iter().flatten().collect::<Vec<_>>().join(": "));
+    let (tables, host, capture) = (tables.join(", "), table(&host), table(&capture));
+    print::result(&format!(
+        "Pipeline {title}\nTables: {tables}\n\nFor each host\n{host}\n\nFor each capture\n{capture}"
+    ))
+}
+
+fn mermaid(host: &[StagePlan], capture: &[StagePlan]) -> String {
+    let mut lines = vec!["flowchart TD".to_owned()];
+    for (title, stages) in [("each_host [for each host]", host), ("each_capture [for each capture]", capture)] {
+        lines.push(format!("  subgraph {title}"));
+        for stage in stages {
+            lines.extend(stage.inputs.is_empty().then(|| format!("    {}", stage.name)));
+            lines.extend(stage.inputs.iter().map(|input| format!("    {input} --> {}", stage.name)));
+        }
+        lines.push("  end".into());
+    }
+    lines.extend(host.last().zip(capture.first()).map(|(last, first)| format!("  {} --> {}", last.name, first.name)));
+    lines.join("\n")
+}

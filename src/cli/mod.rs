@@ -1,0 +1,76 @@
+//! The command line: arguments and printing.
+
+mod explain;
+mod filter;
+mod ingest;
+mod print;
+mod render;
+mod show;
+mod summary;
+mod tables;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::error::Error;
+
+/// Turns TensorFlow, JAX and PyTorch/XLA profiles into Parquet tables.
+#[derive(Parser)]
+#[command(
+    name = "xlake",
+    version,
+    after_help = "Exit status: 0 done, 1 failed, 2 wrong usage, 3 done but some files were rejected."
+)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(clap::Args)]
+struct Common {
+    /// The lake's folder
+    #[arg(long, global = true, value_name = "DIR", default_value = "lake")]
+    lake: PathBuf,
+    /// Print the result as JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Read captures into a lake
+    Ingest(ingest::Arguments),
+    /// List the tables and their columns
+    Tables(tables::Arguments),
+    /// Print rows of a table
+    Show(show::Arguments),
+    /// Print the stages that a pipeline runs
+    Explain(explain::Arguments),
+}
+
+pub fn run() -> ExitCode {
+    let Arguments { command, common } = Arguments::parse();
+    let outcome = match command {
+        Command::Ingest(arguments) => ingest::run(arguments, &common),
+        Command::Tables(arguments) => tables::run(arguments, &common).map(|()| ExitCode::SUCCESS),
+        Command::Show(arguments) => show::run(arguments, &common).map(|()| ExitCode::SUCCESS),
+        Command::Explain(arguments) => explain::run(arguments, &common).map(|()| ExitCode::SUCCESS),
+    };
+    match outcome {
+        Ok(status) => status,
+        Err(Error::OutputClosed) => ExitCode::SUCCESS,
+        Err(error) => {
+            let message = error.to_string();
+            print::note(&format!("error: {}", message.lines().map(print::safe).collect::<Vec<_>>().join("\n")));
+            if common.json {
+                // The error is on standard error already, whatever becomes of this.
+                let _ = print::json(&serde_json::json!({ "error": message }));
+            }
+            ExitCode::from(if matches!(error, Error::Usage(_)) { 2 } else { 1 })
+        }
+    }
+}

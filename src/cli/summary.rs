@@ -1,0 +1,101 @@
+//! The few lines that a person reads after `ingest`.
+
+use std::path::Path;
+
+use super::print::{count, duration, safe, shortened};
+use crate::ingest::{CaptureReport, Report};
+use crate::pipeline::Pipeline;
+
+const CAPTURES_SHOWN: usize = 3;
+const FINDINGS_SHOWN: usize = 4;
+
+pub fn describe(report: &Report, pipeline: &Pipeline, lake: &Path, seconds: f64) -> String {
+    let mut lines = Vec::new();
+    let (earlier, latest) = report.ingested.split_at(report.ingested.len().saturating_sub(CAPTURES_SHOWN));
+    latest.iter().for_each(|capture| lines.extend(describe_capture(capture).into_iter().chain([String::new()])));
+    if !earlier.is_empty() {
+        let findings =
+            earlier.iter().flat_map(|capture| &capture.diagnostics).filter(|finding| finding.severity != "info");
+        let (captures, warnings) =
+            (count(earlier.len() as u64, "earlier capture"), count(findings.count() as u64, "warning"));
+        lines.push(format!(
+            "Not shown: {captures}, with {warnings}. See `xlake show captures` and `xlake show diagnostics`."
+        ));
+    }
+    let lake_name = safe(&lake.to_string_lossy());
+    let mut total =
+        format!("Ingested {} into {lake_name} in {seconds:.2} s", count(report.ingested.len() as u64, "capture"));
+    if !report.unchanged.is_empty() {
+        total += &format!("; {} already there", report.unchanged.len());
+    }
+    if !report.rejected.is_empty() {
+        total += &format!("; rejected {}", count(report.rejected.len() as u64, "file"));
+    }
+    lines.push(total + ".");
+    lines.extend(next_queries(report, pipeline, &lake_name));
+    lines.join("\n")
+}
+
+fn describe_capture(capture: &CaptureReport) -> Vec<String> {
+    let devices = capture.devices.iter().map(|(model, number)| format!("{number} × {}", shortened(model, 60)));
+    let devices =
+        Some(devices.collect::<Vec<_>>().join(", ")).filter(|text| !text.is_empty()).unwrap_or("no accelerator".into());
+    let mut lines = vec![
+        format!("Capture {}, {}, from {}", capture.capture_id, capture.date, safe(&capture.root)),
+        format!("  {}, {devices}, {}", count(capture.host_count as u64, "host"), count(capture.event_count, "event")),
+    ];
+    if let Some(steps) = &capture.steps {
+        let period =
+            steps.median_period_ps.map(|period| format!(", one every {}", duration(period))).unwrap_or_default();
+        let mut details = vec![format!("{} from {}", count(steps.count as u64, "step"), steps.source)];
+        details.extend((steps.incomplete > 0).then(|| format!("{} incomplete", steps.incomplete)));
+        details.extend((capture.host_count > 1).then(|| format!("{} on every host", steps.common)));
+        lines.push(format!("  Median step {}{period} ({})", duration(steps.median_duration_ps), details.join(", ")));
+    }
+    lines.extend(capture.top_ops.first().map(|op| format!("  Top {} ops by self time", op.placement)));
+    lines.extend(
+        capture
+            .top_ops
+            .iter()
+            .map(|op| format!("    {:5.1}% {:>10}  {}", op.percent, duration(op.self_ps), shortened(&op.op_name, 80))),
+    );
+    let mut findings: Vec<_> = capture.diagnostics.iter().collect();
+    findings.sort_by_key(|finding| (finding.severity == "info", finding.severity != "error"));
+    for finding in findings.iter().take(FINDINGS_SHOWN) {
+        let host =
+            finding.host.as_ref().filter(|host| !finding.message.starts_with(*host)).map(|host| format!("{host}: "));
+        lines.push(format!(
+            "  {}: {}",
+            finding.severity,
+            shortened(&(host.unwrap_or_default() + &finding.message), 300)
+        ));
+    }
+    let hidden = findings.len().saturating_sub(FINDINGS_SHOWN);
+    lines.extend((hidden > 0).then(|| format!("  and {hidden} more in `xlake show diagnostics`")));
+    lines
+}
+
+fn next_queries(report: &Report, pipeline: &Pipeline, lake: &str) -> Vec<String> {
+    let has_ops = report.ingested.is_empty() || report.ingested.iter().any(|capture| !capture.top_ops.is_empty());
+    let (table, columns, order) = match pipeline.tables.iter().any(|table| table.name == "framework_op_stats") {
+        _ if report.ingested.is_empty() && report.unchanged.is_empty() => ("diagnostics", "path, message", "path"),
+        true if has_ops => ("framework_op_stats", "op_name, self_ps", "self_ps"),
+        _ => ("hosts", "host, event_count", "event_count"),
+    };
+    // The path is quoted for SQL, and then the whole query for the shell.
+    let sql = format!(
+        "SELECT {columns} FROM '{}/{table}/**/*.parquet' ORDER BY {order} DESC LIMIT 10",
+        lake.trim_end_matches('/').replace('\'', "''")
+    );
+    let sql = if sql.contains(['"', '$', '`', '\\', '!']) { shell_word(&sql) } else { format!("\"{sql}\"") };
+    vec![
+        "Try next:".into(),
+        format!("  xlake show {table} --lake {} --sort {order}:desc", shell_word(lake)),
+        format!("  duckdb -c {sql}"),
+    ]
+}
+
+fn shell_word(text: &str) -> String {
+    let is_plain = text.chars().all(|character| character.is_alphanumeric() || "/._-".contains(character));
+    if is_plain { text.to_owned() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}

@@ -1,0 +1,110 @@
+//! The stages that write a host's events. An event's step is known only at the end, so they read the file again.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use futures::{Stream, StreamExt, TryStreamExt, stream};
+
+use super::host::{Reading, decode_all};
+use crate::error::Result;
+use crate::flow::{Graph, Input, Outlet};
+use crate::lake::Written;
+use crate::stages::grouping::{Groups, Nester};
+use crate::stages::steps::{Resolved, StepOfEvent};
+use crate::stages::tf_data::{HandoffFinder, Handoffs};
+use crate::tables::events::{EventsFile, PlacedEvents};
+use crate::xspace::{Batch, Index, Keys};
+
+/// Of decoded events. It gives row groups of about 100,000 rows.
+const ROW_GROUP_BYTES: usize = 20 << 20;
+
+struct Placer {
+    nester: Nester,
+    steps: StepOfEvent,
+    handoffs: Arc<Handoffs>,
+    next_handoff: usize,
+}
+
+impl Placer {
+    fn add(&mut self, batch: Arc<Batch>) -> Result<Arc<PlacedEvents>> {
+        let handoffs =
+            self.handoffs.take_before(&mut self.next_handoff, batch.first_event + batch.events.len() as u64)?;
+        let nested = self.nester.add(batch)?;
+        Ok(Arc::new(PlacedEvents { steps: self.steps.steps(&nested.batch, &nested.nodes)?, nested, handoffs }))
+    }
+}
+
+pub fn add_event_stages(
+    graph: &mut Graph,
+    reading: Rc<Reading>,
+    index: &Outlet<Arc<Index>>,
+    batches: &Outlet<Arc<Batch>>,
+    groups: &Outlet<Arc<Groups>>,
+    steps: &Outlet<Arc<Resolved>>,
+) -> Outlet<Option<Written>> {
+    let mut stage = graph.stage("tf_data_links", "matches the elements that tf.data produced and consumed");
+    let batches = stage.input(batches);
+    let handoffs = stage.returns(async |cx| {
+        let finder = cx.fold(batches, HandoffFinder::new(cx.account()), HandoffFinder::add).await?;
+        cx.compute(|| finder.finish().map(Arc::new)).await
+    });
+
+    let mut stage = graph.stage("decode_again", "decodes events with every stat, once steps are known");
+    let (file, ready, progress) = (stage.input(index), stage.input(steps), reading.progress.clone());
+    let batches = stage.streams(async move |cx, output| {
+        ready.only().await?;
+        decode_all(&cx, file.only().await?, Keys::ALL, &output, (&progress, 0.75)).await
+    });
+
+    let mut stage = graph.stage("place_events", "gives each event its parent, depth and step");
+    let (file, batches) = (stage.input(index), stage.input(&batches));
+    let (groups, steps, handoffs) = (stage.input(groups), stage.input(steps), stage.input(&handoffs));
+    let placed = stage.streams(async |cx, output| {
+        let (nester, steps) =
+            (Nester::new(&*file.only().await?, None), StepOfEvent::new(groups.only().await?, steps.only().await?));
+        let placer = Placer { nester, steps, handoffs: handoffs.only().await?, next_handoff: 0 };
+        cx.scan(batches, &output, placer, Placer::add).await.map(drop)
+    });
+
+    let mut stage = graph.stage("write_events", "encodes row groups on every thread");
+    let placed = stage.input(&placed);
+    stage.returns(async move |cx| {
+        let mut file = EventsFile::create(&reading.staging, reading.events_key.clone().unwrap_or_default())?;
+        // Every thread builds a row group, which takes about twice its input, for each host that is being read.
+        let runtime = cx.runtime();
+        let share = runtime.memory_limit() / (8 * (runtime.threads() + 2) * super::capture::hosts_at_once(runtime));
+        let encoder = file.encoder();
+        let jobs = row_groups(placed, share.min(ROW_GROUP_BYTES)).map(|(batches, bytes)| {
+            let (encoder, account) = (encoder.clone(), cx.account());
+            move || {
+                let _columns = account.reserve(bytes);
+                encoder.encode(batches)
+            }
+        });
+        let mut encoded = std::pin::pin!(cx.compute_each(jobs));
+        while let Some(group) = encoded.try_next().await? {
+            cx.count_rows(group.rows);
+            // A copy into the page cache. On the pool it would wait behind whole row groups.
+            file.append(group)?;
+        }
+        cx.compute(|| file.finish()).await
+    })
+}
+
+/// Gathers batches of one plane until they hold `max_bytes`.
+fn row_groups(
+    placed: Input<Arc<PlacedEvents>>,
+    max_bytes: usize,
+) -> impl Stream<Item = (Vec<Arc<PlacedEvents>>, usize)> {
+    stream::unfold(Box::pin(placed.peekable()), move |mut placed| async move {
+        let first = placed.next().await?;
+        let (plane, mut bytes, mut group) = (first.nested.batch.line().plane, first.size(), vec![first]);
+        while bytes < max_bytes
+            && let Some(events) = placed.as_mut().next_if(|events| events.nested.batch.line().plane == plane).await
+        {
+            bytes += events.size();
+            group.push(events);
+        }
+        Some(((group, bytes), placed))
+    })
+}

@@ -1,0 +1,28 @@
+//! One run of `ingest`: finds the files, sorts them into captures, runs the graphs, and commits.
+
+mod capture;
+mod events;
+mod host;
+mod identity;
+mod plan;
+mod progress;
+mod report;
+mod run;
+
+pub use progress::Progress;
+pub use report::{CaptureReport, Report};
+pub use run::ingest;
+
+use crate::flow::StagePlan;
+use crate::pipeline::Pipeline;
+
+/// The stages that a pipeline runs for each host, and those that it runs for each capture.
+pub fn explain(pipeline: &Pipeline) -> (Vec<StagePlan>, Vec<StagePlan>) {
+    let job = plan::CaptureJob { tables: pipeline.tables.clone(), ..Default::default() };
+    let reading = host::Reading {
+        parts: job.parts(),
+        events_key: job.writes("events").then(Default::default),
+        ..Default::default()
+    };
+    (host::graph(reading).0.plan(), capture::graph(job, Default::default()).0.plan())
+}
