@@ -273,6 +273,14 @@ fn align_steps(capture: &mut Capture, max_steps: Option<usize>) {
             .diagnostics
             .push(Kind::NoCommonStep.says("it has no steps while other hosts do, so no step is on every host"));
     }
+    for host in &mut capture.hosts {
+        let overlapping = host.steps.windows(2).filter(|pair| pair[0].duration / 2 > pair[1].start - pair[0].start);
+        if 2 * overlapping.count() > host.steps.len() {
+            let doubt =
+                "most steps overlap the next by more than half, so their durations are not step times; see period_ps";
+            host.diagnostics.push(Kind::OverlappingSteps.says(doubt));
+        }
+    }
     capture.diagnostics.extend(doubts(&alignment));
     capture.alignment = Some(alignment);
 }

@@ -47,7 +47,7 @@ impl Op {
         let parsed = OpName::parse(full_name);
         // XLA's placeholder names a whole program.
         if !matches!(full_name, "" | ":") && parsed.name != "XlaModule" {
-            self.framework_name = Some(parsed.name.to_owned());
+            self.framework_name = Some(parsed.name.strip_suffix(':').unwrap_or(parsed.name).to_owned());
             self.framework_type = Some(parsed.op_type.to_owned()).filter(|op_type| !op_type.is_empty());
         }
     }

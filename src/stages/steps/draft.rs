@@ -68,7 +68,7 @@ pub(super) fn drafts_by_group(groups: &Groups) -> Vec<Option<Draft>> {
     groups.list.iter().enumerate().map(draft).collect()
 }
 
-/// Joins the devices' spans, each list in start order, into steps: by overlap, or by position if clocks disagree.
+/// Joins the devices' spans, each list in start order, into steps: by position or by overlap.
 pub(super) fn match_devices<T>(mut devices: Vec<Vec<T>>, span: impl Fn(&T) -> (i64, i64)) -> Vec<Vec<T>> {
     devices.sort_by_key(|spans| std::cmp::Reverse(spans.len()));
     let reference: Vec<_> = devices.first().map(|spans| spans.iter().map(&span).collect()).unwrap_or_default();
@@ -82,8 +82,11 @@ pub(super) fn match_devices<T>(mut devices: Vec<Vec<T>>, span: impl Fn(&T) -> (i
             best.inspect(|best| free = best + 1)
         };
         let matches: Vec<_> = spans.iter().map(|item| best_match(span(item))).collect();
+        // Short runs on different devices may not overlap at all, so only overlaps with another position tell against it.
+        let shifted =
+            matches.iter().enumerate().filter(|(position, found)| found.is_some_and(|at| at != *position)).count();
         let by_position =
-            number == 0 || (spans.len() == reference.len() && 2 * matches.iter().flatten().count() < spans.len());
+            number == 0 || (spans.len() == reference.len() && 2 * shifted <= matches.iter().flatten().count());
         for (position, (item, found)) in spans.into_iter().zip(matches).enumerate() {
             match if by_position { Some(position) } else { found } {
                 Some(step) => steps[step].push(item),

@@ -121,7 +121,7 @@ impl StepEvents {
         if self.has_tpu {
             drafts = self.tpu.steps(groups, &mut self.host)?;
         } else if self.has_gpu {
-            drafts = self.gpu.steps(groups, &mut self.host)?;
+            drafts = self.gpu.steps(groups, &mut self.host, self.open[Work::InputWait as usize].is_some())?;
         }
         let has_device = self.has_gpu || self.has_tpu;
         if drafts.is_empty() {

@@ -131,7 +131,9 @@ impl GpuEvents {
         Ok(())
     }
 
-    pub fn steps(mut self, groups: &Groups, host: &mut Sorter<HostWork>) -> Result<Vec<Draft>> {
+    /// A step is its slowest GPU's run. But a wait for input comes before the first kernel, so on a host that records
+    /// such waits, an annotation that contains the run is the step.
+    pub fn steps(mut self, groups: &Groups, host: &mut Sorter<HostWork>, waits_for_input: bool) -> Result<Vec<Draft>> {
         let mut drafts = drafts_by_group(groups);
         let mut group_of_work = self.find_runs(groups, &mut drafts)?;
         let reaches_gpu = drafts.iter().flatten().any(|draft| !draft.step.devices.is_empty());
@@ -147,9 +149,9 @@ impl GpuEvents {
             let Some(draft) = slot else { continue };
             draft.measure_on_device();
             let (end, step) = (draft.step.start + draft.step.duration, &mut draft.step);
-            if let Some(marker) =
-                marker.filter(|marker| step.devices.is_empty() || (marker.0 <= step.start && end <= marker.1))
-            {
+            if let Some(marker) = marker.filter(|marker| {
+                step.devices.is_empty() || (waits_for_input && marker.0 <= step.start && end <= marker.1)
+            }) {
                 step.is_measured_on_device = false;
                 draft.set_span(marker);
             }

@@ -9,6 +9,7 @@ use super::sweep::Sweep;
 use super::{Breakdown, DeviceStep, Source, Work};
 use crate::error::Result;
 use crate::flow::Sorter;
+use crate::hlo::split_program_id;
 use crate::stages::PerName;
 use crate::stages::grouping::{Cause, Groups, Nested, Node};
 use crate::stages::windows::Windows;
@@ -184,7 +185,11 @@ impl TpuEvents {
         let runs = |core: Core| {
             core.spans.items.into_iter().map(|item| item.2).filter(|span| span.name == *dominant).collect()
         };
-        unmarked_steps(self.cores.into_iter().map(runs).collect(), Source::ProgramRepeats, Some(name))
+        unmarked_steps(
+            self.cores.into_iter().map(runs).collect(),
+            Source::ProgramRepeats,
+            Some(split_program_id(name).0),
+        )
     }
 }
 
