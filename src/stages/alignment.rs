@@ -148,7 +148,7 @@ mod tests {
 
     /// Steps of one microsecond, back to back.
     fn steps(numbers: std::ops::Range<i64>, is_numbered: bool) -> Vec<Step> {
-        let step = |(position, number)| Step {
+        let step = |(position, number): (i64, i64)| Step {
             name: None,
             step_num: is_numbered.then_some(number),
             source: Source::Annotation,

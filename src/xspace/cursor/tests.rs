@@ -49,8 +49,8 @@ fn wrap(field: u32, payload: &[u8]) -> Vec<u8> {
 fn file_of(events: &[Vec<u8>]) -> Vec<u8> {
     let (known, name) = (&IDS[..6], |id: &i64| format!("n{id}").into_bytes());
     let event_entry =
-        |id| proto::EventEntry { key: *id, value: Some(proto::EventMetadata { name: name(id), ..Default::default() }) };
-    let stat_entry = |id| proto::StatEntry { key: *id, value: Some(proto::StatMetadata { id: *id, name: name(id) }) };
+        |id: &i64| proto::EventEntry { key: *id, value: Some(proto::EventMetadata { name: name(id), ..Default::default() }) };
+    let stat_entry = |id: &i64| proto::StatEntry { key: *id, value: Some(proto::StatMetadata { id: *id, name: name(id) }) };
     let (event_entries, stat_entries) =
         (known.iter().map(event_entry).collect(), known.iter().map(stat_entry).collect());
     let plane = proto::Plane { name: "/host:CPU".into(), event_entries, stat_entries, ..Default::default() };

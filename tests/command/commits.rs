@@ -1,0 +1,155 @@
+//! Commits, recovery and versions.
+
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
+
+use serde_json::json;
+
+use crate::support::space::gpu_job;
+use crate::support::{Scratch, files_under, in_repository};
+
+fn lake_of_one() -> Scratch {
+    let scratch = Scratch::new();
+    scratch.write("logs/one/h.xplane.pb", &gpu_job(2, 2));
+    scratch.ingest(&[]);
+    scratch
+}
+
+fn edit_manifest(scratch: &Scratch, edit: impl FnOnce(&mut serde_json::Value)) {
+    let mut manifest = scratch.manifest();
+    edit(&mut manifest);
+    scratch.write("lake/_xlake/manifest.json", manifest.to_string().as_bytes());
+}
+
+#[test]
+fn a_commit_that_was_cut_short_is_undone_before_its_manifest_and_finished_after() {
+    let (scratch, stray) = (lake_of_one(), "steps/date=2001-01-01/stray.parquet");
+    let live = format!("steps/{}", scratch.files("lake/steps").first().unwrap());
+    for (generation, added, removed) in [(2, stray, &*live), (1, &*live, stray)] {
+        scratch.write(&format!("lake/{stray}"), b"whole, but not live");
+        scratch.write("lake/_xlake/staging/7.part", b"half");
+        let intent = json!({ "generation": generation, "added": [added], "removed": [removed] });
+        scratch.write("lake/_xlake/intent.json", intent.to_string().as_bytes());
+        assert_eq!(scratch.rows("steps step"), ["0", "1"]);
+        scratch.ingest(&[]);
+    }
+}
+
+#[test]
+fn a_commit_that_fails_leaves_the_lake_as_it_was() {
+    let scratch = lake_of_one();
+    let before = scratch.manifest();
+    scratch.write("logs/two/plugins/profile/2020_01_01_00_00_00/h.xplane.pb", &gpu_job(3, 2));
+    scratch.write("lake/steps/date=2020-01-01", b"a file where a folder has to go");
+    assert_eq!(scratch.run(&["ingest", "logs"]).status, 1);
+    fs::remove_file(scratch.path("lake/steps/date=2020-01-01")).unwrap();
+    assert_eq!(scratch.manifest(), before);
+    scratch.assert_glob_is_exact();
+    scratch.ingest(&[]);
+    assert_eq!(scratch.rows("steps step").len(), 5);
+}
+
+#[test]
+fn a_second_writer_waits_for_the_lease() {
+    let scratch = lake_of_one();
+    scratch.write("logs/two/h.xplane.pb", &gpu_job(3, 2));
+    let lease = fs::File::open(scratch.path("lake/_xlake/lease")).unwrap();
+    lease.lock().unwrap();
+    let mut writer = scratch.command(&["ingest", "logs"]).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+    assert!(BufReader::new(writer.stderr.take().unwrap()).lines().next().unwrap().unwrap().contains("waiting"));
+    assert_eq!(scratch.rows("captures host_count").len(), 1);
+    lease.unlock().unwrap();
+    assert!(writer.wait().unwrap().success());
+    assert_eq!(scratch.rows("captures host_count").len(), 2);
+}
+
+#[cfg(unix)]
+#[test]
+fn a_signal_cancels_the_run_and_shows_nothing_of_the_unfinished_capture() {
+    let scratch = lake_of_one();
+    scratch.write("logs/two/h.xplane.pb", &gpu_job(100, 1000));
+    scratch.write("p.toml", b"reader.batch_size = 64");
+    let writer = scratch.command(&["ingest", "logs", "--pipeline", "p.toml"]).stderr(Stdio::piped()).spawn().unwrap();
+    while fs::read_dir(scratch.path("lake/_xlake/staging")).map_or(true, |mut files| files.next().is_none()) {
+        std::thread::sleep(std::time::Duration::from_millis(2));
+    }
+    assert!(
+        std::process::Command::new("sh")
+            .args(["-c", &format!("kill -INT {}", writer.id())])
+            .status()
+            .unwrap()
+            .success()
+    );
+    let output = writer.wait_with_output().unwrap();
+    assert!(output.status.code() == Some(1) && String::from_utf8_lossy(&output.stderr).contains("interrupted"));
+    assert_eq!(scratch.rows("captures host_count").len(), 1);
+    scratch.assert_glob_is_exact();
+}
+
+#[test]
+fn a_newer_or_damaged_lake_is_refused_and_left_alone() {
+    let edits: [(fn(&mut serde_json::Value), _); 3] = [
+        (|manifest| *manifest = json!({ "format_version": 99 }), "upgrade xlake"),
+        (|manifest| manifest["files"][0]["path"] = "../logs/one/h.xplane.pb".into(), "leads out of the lake"),
+        (
+            |manifest| {
+                manifest["captures"]
+                    .as_object_mut()
+                    .unwrap()
+                    .values_mut()
+                    .for_each(|capture| capture["tables"]["steps"] = 99.into())
+            },
+            "upgrade xlake",
+        ),
+    ];
+    for (edit, message) in edits {
+        let scratch = lake_of_one();
+        edit_manifest(&scratch, edit);
+        let (manifest, files) = (scratch.manifest(), scratch.files("lake"));
+        let outcome = scratch.run(&["ingest", "logs"]);
+        assert!(outcome.status == 1 && outcome.stderr.contains(message), "{}", outcome.stderr);
+        assert_eq!((scratch.manifest(), scratch.files("lake")), (manifest, files));
+    }
+}
+
+#[test]
+fn tables_without_their_manifest_are_not_doubled() {
+    let scratch = lake_of_one();
+    fs::remove_dir_all(scratch.path("lake/_xlake")).unwrap();
+    assert!(scratch.run(&["ingest", "logs"]).stderr.contains("restore the manifest"));
+}
+
+#[test]
+fn a_stale_table_is_redone_and_events_are_left() {
+    let scratch = lake_of_one();
+    let (steps, events) = (scratch.files("lake/steps"), scratch.files("lake/events"));
+    edit_manifest(&scratch, |manifest| {
+        manifest["captures"]
+            .as_object_mut()
+            .unwrap()
+            .values_mut()
+            .for_each(|capture| capture["tables"]["steps"] = 0.into());
+    });
+    scratch.ingest(&[]);
+    assert!(scratch.files("lake/steps").is_disjoint(&steps) && scratch.files("lake/events") == events);
+}
+
+/// The fixture was written by the first release. It must never be written again.
+#[test]
+fn a_lake_of_format_1_opens_whole_and_takes_more_captures() {
+    let (scratch, fixture) = (Scratch::new(), in_repository("tests/lakes/format-1"));
+    for file in files_under(fixture.as_ref()) {
+        scratch.write(&format!("lake/{file}"), &fs::read(format!("{fixture}/{file}")).unwrap());
+    }
+    scratch.write("logs/h.xplane.pb", &gpu_job(2, 2));
+    scratch.ingest(&[]);
+    assert_eq!(scratch.rows("captures host_count").len(), 2);
+    assert_eq!(scratch.rows("steps step --where host=host0").len(), 6);
+    assert_eq!(scratch.rows("labels key,value"), ["team,vision"]);
+    assert_eq!(
+        [scratch.rows("events all --where host=host0").len().to_string()],
+        *scratch.rows("hosts event_count --where host=host0")
+    );
+    assert_eq!(scratch.rows("diagnostics host --where kind=rejected"), ["empty"]);
+}

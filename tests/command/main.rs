@@ -1,0 +1,14 @@
+//! Tests of the `xlake` command, as a user runs it.
+
+mod bad_input;
+mod captures;
+mod commits;
+mod events;
+mod grouping;
+mod identity;
+mod invariance;
+mod ops;
+mod pipelines;
+mod show;
+mod steps;
+mod support;

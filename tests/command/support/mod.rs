@@ -1,0 +1,111 @@
+//! Runs the real program in a temporary folder.
+
+pub mod space;
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+pub struct Outcome {
+    pub status: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+/// A folder in which `logs` is the input and `lake` the lake.
+pub struct Scratch(TempDir);
+
+pub fn in_repository(path: &str) -> String {
+    format!("{}/{path}", env!("CARGO_MANIFEST_DIR"))
+}
+
+/// Ingests one host with these planes.
+pub fn ingested(planes: impl IntoIterator<Item = space::Plane>) -> Scratch {
+    let scratch = Scratch::new();
+    scratch.write("logs/h.xplane.pb", &space::encode(planes));
+    scratch.ingest(&[]);
+    scratch
+}
+
+impl Scratch {
+    pub fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    pub fn path(&self, path: &str) -> PathBuf {
+        self.0.path().join(path)
+    }
+
+    pub fn write(&self, path: &str, bytes: &[u8]) {
+        space::write(&self.path(path), bytes);
+    }
+
+    pub fn command(&self, arguments: &[&str]) -> std::process::Command {
+        let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_xlake"));
+        command.current_dir(self.0.path()).args(arguments);
+        command
+    }
+
+    pub fn run(&self, arguments: &[&str]) -> Outcome {
+        let output = self.command(arguments).output().unwrap();
+        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        assert!(!stderr.contains("panicked") && !stderr.contains("internal error"), "{stderr}");
+        Outcome { status: output.status.code().unwrap(), stdout, stderr }
+    }
+
+    pub fn succeed(&self, arguments: &[&str]) -> String {
+        let outcome = self.run(arguments);
+        assert_eq!(outcome.status, 0, "{}", outcome.stderr);
+        outcome.stdout
+    }
+
+    pub fn json(&self, arguments: &[&str]) -> Value {
+        serde_json::from_str(&self.succeed(&[arguments, &["--json"]].concat())).unwrap()
+    }
+
+    pub fn ingest(&self, flags: &[&str]) -> Value {
+        let report = self.json(&[&["ingest", "logs"], flags].concat());
+        self.assert_glob_is_exact();
+        report
+    }
+
+    /// Rows as CSV lines, for a query written as `table columns [flags]`.
+    pub fn rows(&self, query: &str) -> Vec<String> {
+        let words: Vec<_> = query.split(' ').collect();
+        let printed = self.succeed(&[&["show", words[0], "--format", "csv", "--columns"], &words[1..]].concat());
+        printed.lines().skip(1).map(|line| line.replace("\"\"", "")).collect()
+    }
+
+    pub fn manifest(&self) -> Value {
+        serde_json::from_slice(&std::fs::read(self.path("lake/_xlake/manifest.json")).unwrap()).unwrap()
+    }
+
+    /// Paths from the folder, with forward slashes.
+    pub fn files(&self, folder: &str) -> BTreeSet<String> {
+        files_under(&self.path(folder))
+    }
+
+    /// The files in the table folders are those that the manifest lists, and nothing is left half done.
+    pub fn assert_glob_is_exact(&self) {
+        let manifest = self.manifest();
+        let holders = manifest["captures"].as_object().unwrap().values().chain([&manifest]);
+        let live = holders
+            .flat_map(|holder| holder["files"].as_array().unwrap())
+            .map(|file| file["path"].as_str().unwrap().to_owned());
+        let is_control = |path: &String| {
+            ["_xlake/lease", "_xlake/manifest.json", "_xlake/states/"].iter().any(|own| path.starts_with(own))
+        };
+        assert_eq!(
+            self.files("lake").into_iter().filter(|path| !is_control(path)).collect::<BTreeSet<_>>(),
+            live.collect()
+        );
+    }
+}
+
+pub fn files_under(folder: &Path) -> BTreeSet<String> {
+    let files =
+        walkdir::WalkDir::new(folder).into_iter().map(Result::unwrap).filter(|entry| entry.file_type().is_file());
+    files.map(|entry| entry.path().strip_prefix(folder).unwrap().to_str().unwrap().replace('\\', "/")).collect()
+}
