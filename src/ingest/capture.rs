@@ -274,7 +274,10 @@ fn align_steps(capture: &mut Capture, max_steps: Option<usize>) {
             .push(Kind::NoCommonStep.says("it has no steps while other hosts do, so no step is on every host"));
     }
     for host in &mut capture.hosts {
-        let overlapping = host.steps.windows(2).filter(|pair| pair[0].duration / 2 > pair[1].start - pair[0].start);
+        let overlapping = host
+            .steps
+            .windows(2)
+            .filter(|pair| pair[0].period_to(&pair[1]).is_some_and(|period| pair[0].duration / 2 > period));
         if 2 * overlapping.count() > host.steps.len() {
             let doubt =
                 "most steps overlap the next by more than half, so their durations are not step times; see period_ps";

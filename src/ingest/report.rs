@@ -110,7 +110,7 @@ fn step_report(capture: &Capture) -> Option<StepReport> {
         incomplete: steps().count() - complete().count(),
         common: capture.alignment.as_ref()?.common,
         median_duration_ps: median(complete().map(|step| step.duration).collect()).or_else(of_all)?,
-        median_period_ps: median(pairs.map(|pair| pair[1].start - pair[0].start).collect()),
+        median_period_ps: median(pairs.filter_map(|pair| pair[0].period_to(&pair[1])).collect()),
         source: steps().next()?.source.name(),
     })
 }

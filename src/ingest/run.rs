@@ -1,6 +1,6 @@
 //! Takes a run's files from discovery to their commit.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -12,10 +12,10 @@ use super::plan::CaptureJob;
 use super::{CaptureReport, Progress, Report};
 use crate::error::{Error, Result};
 use crate::flow::Runtime;
-use crate::lake::{CaptureEntry, FileEntry, Lake, Manifest, RejectedEntry, Table, TableWriter};
+use crate::lake::{CaptureEntry, Lake, Manifest, RejectedEntry, Table, TableWriter};
 use crate::pipeline::Pipeline;
 use crate::source::{self, Place, Rejection, Source};
-use crate::tables::bookkeeping;
+use crate::tables::{HostSummary, bookkeeping};
 
 /// A commit rewrites the manifest, so one covers all the captures that finish in this time.
 const COMMIT_INTERVAL: Duration = Duration::from_secs(5);
@@ -125,14 +125,13 @@ fn record_capture(lake: &mut Lake, job: &CaptureJob, output: CaptureOutput) -> O
     let hosts = Some(&output.capture.hosts).filter(|hosts| !hosts.is_empty())?;
     let report = CaptureReport::new(job, &output);
     let stored = lake.manifest.captures.remove(&job.id).unwrap_or_default();
-    let kept: HashSet<_> =
-        hosts.iter().filter(|host| host.new_events.is_none()).map(|host| &host.entry.host_id).collect();
-    let is_kept = |file: &FileEntry| file.host_id.as_ref().is_some_and(|host_id| kept.contains(host_id));
-    let mut files: Vec<_> = stored.files.into_iter().filter(is_kept).collect();
-    for host in hosts {
-        let events = host.new_events.clone().flatten();
-        files.extend(events.map(|written| lake.place(written, &job.date, &job.id, Some(&host.entry.host_id))));
-    }
+    let mut stored_events: HashMap<_, _> =
+        stored.files.into_iter().filter_map(|file| Some((file.host_id.clone()?, file))).collect();
+    let events_file = |host: &HostSummary| match host.new_events.clone() {
+        Some(written) => Some(lake.place(written?, &job.date, &job.id, Some(&host.entry.host_id))),
+        None => stored_events.remove(&host.entry.host_id),
+    };
+    let mut files: Vec<_> = hosts.iter().filter_map(events_file).collect();
     files.extend(output.tables.into_iter().map(|written| lake.place(written, &job.date, &job.id, None)));
     let entry = CaptureEntry {
         date: job.date.clone(),

@@ -67,7 +67,7 @@ pub fn align(all: &[HostSteps], max_steps: Option<usize>) -> Alignment {
     let hosts: Vec<&HostSteps> = members.iter().map(|host| &all[*host]).collect();
     let has_clock = hosts.iter().all(|host| host.start_unix_ns.is_some());
     let spans: Vec<Vec<Span>> = hosts.iter().map(|host| spans(host)).collect();
-    let hull = |spans: &[Span]| Some(spans.iter().map(|span| span.1).max()? - spans.first()?.0);
+    let hull = |spans: &[Span]| Some(spans.iter().map(|span| span.1).max()? - spans.iter().map(|span| span.0).min()?);
     let Some((_, chief)) = (0..hosts.len()).filter_map(|host| Some((hull(&spans[host])?, host))).min() else {
         return alignment;
     };

@@ -41,7 +41,7 @@ pub fn steps(writer: &mut TableWriter, capture_id: &str, capture: &Capture) -> R
             measured_on: if step.is_measured_on_device { "device" } else { "host" },
             start_ps: step.start,
             duration_ps: step.duration,
-            period_ps: next.map(|next| next.start - step.start),
+            period_ps: next.and_then(|next| step.period_to(next)),
             is_incomplete: step.is_incomplete,
             device_count: step.devices.len(),
         ];

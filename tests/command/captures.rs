@@ -28,9 +28,9 @@ fn an_input_bound_job_waits_for_most_of_its_steps() {
 }
 
 #[test]
-fn the_slow_host_of_a_pod_spends_the_least_time_in_collectives() {
+fn the_slow_device_of_a_pod_spends_the_least_time_in_collectives() {
     let (lake, _) = lake_of("tests/captures/sim-tpu-pod");
     assert_eq!(lake.rows("captures device_count,common_steps"), ["16,11"]);
-    assert_eq!(lake.rows("device_steps host --sort collective_ps --limit 5"), ["worker-2"; 5]);
+    assert_eq!(lake.rows("device_steps host,device --sort collective_ps --limit 13"), ["worker-1,/device:TPU:3"; 13]);
     assert!(lake.rows("device_steps idle_ps --where idle_ps<0").is_empty());
 }

@@ -89,7 +89,8 @@ fn a_signal_cancels_the_run_and_shows_nothing_of_the_unfinished_capture() {
 
 #[test]
 fn a_newer_or_damaged_lake_is_refused_and_left_alone() {
-    let edits: [(fn(&mut serde_json::Value), _); 3] = [
+    type Edit = fn(&mut serde_json::Value);
+    let edits: [(Edit, _); 3] = [
         (|manifest| *manifest = json!({ "format_version": 99 }), "upgrade xlake"),
         (|manifest| manifest["files"][0]["path"] = "../logs/one/h.xplane.pb".into(), "leads out of the lake"),
         (

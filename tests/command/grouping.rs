@@ -98,7 +98,8 @@ fn kernels_follow_their_launch_or_else_the_kernel_before() {
 #[test]
 fn tpu_programs_link_by_run_id_and_pass_their_step_to_their_ops() {
     let run = |event: Event, id| event.int("run_id", id).int("queue_id", 0);
-    let enqueue = |id, at| run(event("DoEnqueueProgram", at, at + 1), id + (1 << 27)).int("device_ordinal", 3);
+    let enqueue =
+        |id: i64, at: i64| run(event("DoEnqueueProgram", at, at + 1), id + (1 << 27)).int("device_ordinal", 3);
     let host = host().line("main", [step(8, 0, 10), enqueue(1, 2), step(9, 10, 20), enqueue(2, 12)]);
     let modules = [run(event("jit_f(1)", 100, 200), 1), run(event("jit_f(1)", 200, 350), 2)];
     let tpu = plane("/device:TPU:3")

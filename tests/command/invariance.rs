@@ -114,7 +114,7 @@ proptest! {
         }
         assert_same_tables(&scratch);
         for table in ["steps", "device_steps"] {
-            prop_assert!(scratch.rows(&format!("{table} idle_ps --lake plain --where idle_ps<0")).is_empty());
+            assert!(scratch.rows(&format!("{table} idle_ps --lake plain --where idle_ps<0")).is_empty());
         }
     }
 }

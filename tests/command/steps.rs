@@ -40,8 +40,8 @@ fn a_gpu_step_is_its_slowest_device_and_a_prefetch_does_not_cut_it() {
         plane("/device:GPU:0").line("S", slow),
         plane("/device:GPU:1").line("S", fast),
     ]);
-    let rows = lake.rows("steps step_num,measured_on,duration_ps,device_count,is_incomplete --sort step_num");
-    assert_eq!(rows, ["1,device,100,2,false", "2,device,50,2,false", "3,host,10,0,true"]);
+    let rows = lake.rows("steps step_num,measured_on,duration_ps,device_count,is_incomplete,period_ps");
+    assert_eq!(rows, ["1,device,100,2,false,200", "2,device,50,2,false,", "3,host,10,0,true,"]);
 }
 
 #[test]

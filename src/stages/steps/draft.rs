@@ -98,7 +98,6 @@ pub(super) fn match_devices<T>(mut devices: Vec<Vec<T>>, span: impl Fn(&T) -> (i
 }
 
 pub struct Resolved {
-    /// In start order.
     pub steps: Arc<Vec<Step>>,
     step_of_group: Vec<Option<u32>>,
     /// For each plane, the spans of steps that claim events which are in no step's group.
@@ -107,7 +106,10 @@ pub struct Resolved {
 
 impl Resolved {
     pub(super) fn new(mut drafts: Vec<Draft>, groups: &Groups, index: &Index) -> Self {
-        drafts.sort_by_key(|draft| draft.step.start);
+        // A host runs ahead of its devices, so steps that are timed on each are in order only by their roots.
+        let root_start = |draft: &Draft| Some(groups.list[draft.group?].span?.0);
+        let by_roots = drafts.iter().all(|draft| root_start(draft).is_some());
+        drafts.sort_by_key(|draft| root_start(draft).filter(|_| by_roots).unwrap_or(draft.step.start));
         flag_incomplete(&mut drafts, index.planes.iter().any(|plane| plane.kind.is_device() && plane.event_count > 0));
         let (mut step_of_group, mut spans) = (vec![None; groups.list.len()], vec![Vec::new(); index.planes.len()]);
         let planes_where =
@@ -134,14 +136,16 @@ impl Resolved {
 
 fn flag_incomplete(drafts: &mut [Draft], has_device: bool) {
     let most_devices = drafts.iter().map(|draft| draft.step.devices.len()).max().unwrap_or(0);
-    let last = drafts.len().saturating_sub(1);
-    let least_seen_inside = drafts.get(1..last).and_then(|inner| inner.iter().filter_map(|draft| draft.seen).min());
+    let is_seen = |draft: &Draft| draft.seen.is_some();
+    let (first, last) = (drafts.iter().position(is_seen).unwrap_or(0), drafts.iter().rposition(is_seen).unwrap_or(0));
+    let least_seen_inside =
+        drafts.get(first + 1..last).and_then(|inner| inner.iter().filter_map(|draft| draft.seen).min());
     for (position, Draft { step, seen, .. }) in drafts.iter_mut().enumerate() {
         // Counts repeat exactly from step to step. Times do not, so only a large shortfall tells.
         let slack = if step.devices.is_empty() && step.source != Source::ProgramRepeats { 2 } else { 1 };
         let is_short = seen.zip(least_seen_inside).is_some_and(|(seen, least)| seen.saturating_mul(slack) < least);
         let lacks_device = step.devices.len() < most_devices.max(has_device.into());
-        step.is_incomplete = lacks_device || (is_short && (position == 0 || position == last));
+        step.is_incomplete = lacks_device || (is_short && (position == first || position == last));
     }
 }
 

@@ -93,6 +93,14 @@ pub struct Step {
     pub devices: Vec<DeviceStep>,
 }
 
+impl Step {
+    /// Unknown from a start on the host to one on a device, or back.
+    pub fn period_to(&self, next: &Self) -> Option<i64> {
+        Some(next.start - self.start)
+            .filter(|period| *period >= 0 && self.is_measured_on_device == next.is_measured_on_device)
+    }
+}
+
 #[derive(Debug, Clone, Archive, Serialize, Deserialize)]
 pub struct DeviceStep {
     /// A position among the host's devices.

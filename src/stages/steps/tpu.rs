@@ -52,6 +52,8 @@ impl Span {
     }
 }
 
+type SpansByCore = Vec<Vec<Span>>;
+
 struct Core {
     plane: usize,
     has_steps: bool,
@@ -139,7 +141,7 @@ impl TpuEvents {
     }
 
     /// Also returns each core's spans that are in no step.
-    fn sort_into_groups(&self, groups: &Groups, has_steps: bool) -> Result<(Vec<Option<Draft>>, Vec<Vec<Span>>)> {
+    fn sort_into_groups(&self, groups: &Groups, has_steps: bool) -> Result<(Vec<Option<Draft>>, SpansByCore)> {
         let (mut drafts, mut ungrouped, mut lookup) = (drafts_by_group(groups), Vec::new(), groups.lookup());
         for core in &self.cores {
             let (mut runs, mut others) = (Vec::<(usize, Span)>::new(), Vec::new());
@@ -193,7 +195,7 @@ impl TpuEvents {
     }
 }
 
-fn unmarked_steps(cores: Vec<Vec<Span>>, source: Source, name: Option<&str>) -> Vec<Draft> {
+fn unmarked_steps(cores: SpansByCore, source: Source, name: Option<&str>) -> Vec<Draft> {
     let draft = |spans: Vec<Span>| {
         let mut draft = Draft::unmarked(source);
         draft.step.name = name.map(str::to_owned);

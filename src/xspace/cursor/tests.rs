@@ -48,9 +48,12 @@ fn wrap(field: u32, payload: &[u8]) -> Vec<u8> {
 /// A file of one line, whose events are given as bytes.
 fn file_of(events: &[Vec<u8>]) -> Vec<u8> {
     let (known, name) = (&IDS[..6], |id: &i64| format!("n{id}").into_bytes());
-    let event_entry =
-        |id: &i64| proto::EventEntry { key: *id, value: Some(proto::EventMetadata { name: name(id), ..Default::default() }) };
-    let stat_entry = |id: &i64| proto::StatEntry { key: *id, value: Some(proto::StatMetadata { id: *id, name: name(id) }) };
+    let event_entry = |id: &i64| proto::EventEntry {
+        key: *id,
+        value: Some(proto::EventMetadata { name: name(id), ..Default::default() }),
+    };
+    let stat_entry =
+        |id: &i64| proto::StatEntry { key: *id, value: Some(proto::StatMetadata { id: *id, name: name(id) }) };
     let (event_entries, stat_entries) =
         (known.iter().map(event_entry).collect(), known.iter().map(stat_entry).collect());
     let plane = proto::Plane { name: "/host:CPU".into(), event_entries, stat_entries, ..Default::default() };
