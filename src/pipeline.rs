@@ -9,6 +9,7 @@ use toml::Spanned;
 
 use crate::error::{Error, Result};
 use crate::lake::Table;
+use crate::stages::categories::Rule;
 use crate::text;
 
 const BUILT_IN: [(&str, &str); 2] =
@@ -28,6 +29,7 @@ pub struct Pipeline {
     pub batch_bytes: usize,
     pub max_steps: Option<usize>,
     pub labels: BTreeMap<String, String>,
+    pub categories: Vec<Rule>,
 }
 
 #[derive(Deserialize)]
@@ -43,6 +45,33 @@ struct File {
     steps: StepOptions,
     #[serde(default)]
     labels: BTreeMap<String, Spanned<toml::Value>>,
+    #[serde(default)]
+    categories: Vec<CategoryRule>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct CategoryRule {
+    name: Spanned<String>,
+    kernel: Option<Spanned<String>>,
+    hlo_op: Option<Spanned<String>>,
+    scope: Option<Spanned<String>>,
+}
+
+impl CategoryRule {
+    fn check(self, mistakes: &mut Mistakes) -> Rule {
+        if [&self.kernel, &self.hlo_op, &self.scope].iter().all(|pattern| pattern.is_none()) {
+            mistakes.0.push((self.name.span(), "a category needs a pattern for kernel, hlo_op or scope".into()));
+        }
+        let regex = |pattern: &String| {
+            regex_lite::Regex::new(pattern)
+                .map(|_| pattern.clone())
+                .map_err(|error| format!("not a regular expression: {error}"))
+        };
+        let [kernel, hlo_op, scope] =
+            [self.kernel, self.hlo_op, self.scope].map(|pattern| mistakes.check(&pattern?, regex));
+        Rule { name: self.name.into_inner(), kernel, hlo_op, scope }
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -121,6 +150,7 @@ impl Pipeline {
         let pipeline = Self {
             name: name.to_owned(),
             description: file.description,
+            categories: file.categories.into_iter().map(|rule| rule.check(&mut mistakes)).collect(),
             tables: Table::all().iter().filter(is_chosen).collect(),
             batch_bytes: file
                 .reader

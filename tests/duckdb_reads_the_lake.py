@@ -41,9 +41,10 @@ def ingest(xlake, folder, lake):
     listed = subprocess.run([xlake, "tables", "--json", "--lake", lake], capture_output=True, check=True).stdout
     db = duckdb.connect()
     for table in json.loads(listed):
-        relation = db.read_parquet(f"{lake}/{table['name']}/**/*.parquet")
-        declared = [(column["name"], db.sqltype(column["type"])) for column in table["columns"]]
-        assert list(zip(relation.columns, relation.types)) == [*declared, ("date", db.sqltype("DATE"))], table["name"]
+        relation = db.sql(f"FROM '{lake}/{table['name']}/**/*.parquet'")
+        declared = [(column["name"], str(db.sqltype(column["type"]))) for column in table["columns"]]
+        found = list(zip(relation.columns, map(str, relation.types)))
+        assert found == [*declared, ("date", "DATE")], (table["name"], set(found) ^ set(declared))
         relation.create_view(table["name"])
     return status, db
 

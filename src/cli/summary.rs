@@ -52,34 +52,45 @@ fn describe_capture(capture: &CaptureReport) -> Vec<String> {
         details.extend((capture.host_count > 1).then(|| format!("{} on every host", steps.common)));
         lines.push(format!("  Median step {}{period} ({})", duration(steps.median_duration_ps), details.join(", ")));
     }
-    lines.extend(capture.top_ops.first().map(|op| format!("  Top {} ops by self time", op.placement)));
     lines.extend(
         capture
-            .top_ops
-            .iter()
-            .map(|op| format!("    {:5.1}% {:>10}  {}", op.percent, duration(op.self_ps), shortened(&op.op_name, 80))),
+            .bottleneck
+            .filter(|_| capture.steps.is_some())
+            .map(|name| format!("  Bottleneck: {}", name.replace('_', " "))),
     );
+    lines.extend(capture.advice.iter().map(|advice| format!("    {}", shortened(advice, 300))));
+    lines.extend(capture.top_ops.first().map(|op| format!("  Top {} ops by self time", op.placement)));
+    for op in &capture.top_ops {
+        let origin = op.framework_op.as_ref().map(|name| format!("  from {}", shortened(name, 60))).unwrap_or_default();
+        lines.push(format!(
+            "    {:5.1}% {:>10}  {}{origin}",
+            op.percent,
+            duration(op.self_ps),
+            shortened(&op.name, 80)
+        ));
+    }
+    lines.push(format!("  Quality: {}", capture.quality));
     let mut findings: Vec<_> = capture.diagnostics.iter().collect();
     findings.sort_by_key(|finding| (finding.severity == "info", finding.severity != "error"));
     for finding in findings.iter().take(FINDINGS_SHOWN) {
         let host =
             finding.host.as_ref().filter(|host| !finding.message.starts_with(*host)).map(|host| format!("{host}: "));
         lines.push(format!(
-            "  {}: {}",
+            "    {}: {}",
             finding.severity,
             shortened(&(host.unwrap_or_default() + &finding.message), 300)
         ));
     }
     let hidden = findings.len().saturating_sub(FINDINGS_SHOWN);
-    lines.extend((hidden > 0).then(|| format!("  and {hidden} more in `xlake show diagnostics`")));
+    lines.extend((hidden > 0).then(|| format!("    and {hidden} more in `xlake show diagnostics`")));
     lines
 }
 
 fn next_queries(report: &Report, pipeline: &Pipeline, lake: &str) -> Vec<String> {
     let has_ops = report.ingested.is_empty() || report.ingested.iter().any(|capture| !capture.top_ops.is_empty());
-    let (table, columns, order) = match pipeline.tables.iter().any(|table| table.name == "framework_op_stats") {
+    let (table, columns, order) = match pipeline.tables.iter().any(|table| table.name == "op_metrics") {
         _ if report.ingested.is_empty() && report.unchanged.is_empty() => ("diagnostics", "path, message", "path"),
-        true if has_ops => ("framework_op_stats", "op_name, self_ps", "self_ps"),
+        true if has_ops => ("op_metrics", "host, device, name, self_ps", "self_ps"),
         _ => ("hosts", "host, event_count", "event_count"),
     };
     // The path is quoted for SQL, and then the whole query for the shell.

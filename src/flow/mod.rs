@@ -7,12 +7,14 @@
 mod graph;
 mod memory;
 mod pool;
+mod records;
 mod runtime;
 mod sorter;
 mod spill;
 
-pub use graph::{Graph, Input, Outlet, Output, StagePlan};
+pub use graph::{Graph, Input, Outlet, Output, StageBuilder, StagePlan};
 pub use memory::{Account, Reservation};
+pub use records::{IdTable, Records};
 pub use runtime::{Context, Rows, Runtime, StageReport};
 pub use sorter::{Keyed, Sorted, Sorter};
 pub use spill::SpillVec;

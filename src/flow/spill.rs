@@ -1,5 +1,6 @@
 //! A vector that moves its oldest pages to a temporary file when the budget runs low.
 
+use std::cmp::Ordering;
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{Seek, SeekFrom, Write};
@@ -85,6 +86,23 @@ impl<T: Pod> SpillVec<T> {
     pub fn get_mut(&mut self, at: usize) -> Result<&mut T> {
         debug_assert!(at < self.len);
         Ok(&mut self.page(at / PAGE_ITEMS, true)?[at % PAGE_ITEMS])
+    }
+
+    /// Searches sorted items. The range widens from `near`, which then moves there, so few pages are touched.
+    pub fn find_near(&mut self, near: &mut usize, compare: impl Fn(&T) -> Ordering) -> Result<Option<usize>> {
+        let (mut low, mut high, mut stride) = (*near, *near, 1);
+        while low > 0 && compare(&self.get(low - 1)?).is_ge() {
+            (high, low, stride) = (low - 1, low.saturating_sub(stride), stride * 2);
+        }
+        while high < self.len && compare(&self.get(high)?).is_lt() {
+            (low, high, stride) = (high + 1, self.len.min(high + stride), stride * 2);
+        }
+        while low < high {
+            let middle = low.midpoint(high);
+            if compare(&self.get(middle)?).is_lt() { low = middle + 1 } else { high = middle }
+        }
+        *near = low;
+        Ok((low < self.len && compare(&self.get(low)?).is_eq()).then_some(low))
     }
 
     /// The items from `start` to `end`, or to the end of their page if that comes first.

@@ -4,7 +4,7 @@ use foldhash::HashMap;
 use prost::Message;
 
 use super::fingerprint::fingerprint;
-use super::proto;
+use super::{Collective, proto, shape};
 
 pub struct Program {
     pub id: u64,
@@ -20,6 +20,8 @@ pub struct Instruction {
     /// As `file:line`.
     pub source: Option<String>,
     pub deduplicated_name: Option<String>,
+    /// Of a collective.
+    pub operand_bytes: Option<u64>,
 }
 
 impl Program {
@@ -27,19 +29,27 @@ impl Program {
         let module = proto::Program::decode(bytes).map_err(|error| error.to_string())?.module.unwrap_or_default();
         let fingerprint = fingerprint(bytes).map_err(|malformed| format!("{malformed:?}"))?;
         let frames = module.frame_index.unwrap_or_default();
-        let instructions = module.computations.into_iter().flat_map(|computation| computation.instructions);
-        let describe = |instruction: proto::Instruction| {
-            let origin = instruction.origin.unwrap_or_default();
+        let instructions = module.computations.iter().flat_map(|computation| &computation.instructions);
+        let shapes: HashMap<_, _> =
+            instructions.clone().map(|instruction| (instruction.id, &instruction.shape[..])).collect();
+        let no_origin = proto::Origin::default();
+        let describe = |instruction: &proto::Instruction| {
+            let origin = instruction.origin.as_ref().unwrap_or(&no_origin);
             let has_origin = !origin.op_name.is_empty();
+            let add_operand =
+                |sum: u64, id| sum.checked_add(shape::bytes(&proto::Shape::decode(*shapes.get(id)?).ok()?)?);
+            let is_collective =
+                Collective::of_hlo(&instruction.opcode).or(Collective::of_hlo(&instruction.name)).is_some();
             let described = Instruction {
                 category: category(&instruction.opcode, &instruction.fusion_kind),
                 framework_op: if has_origin { format!("{}:{}", origin.op_name, origin.op_type) } else { String::new() },
-                source: source(&origin, &frames),
-                deduplicated_name: Some(origin.deduplicated_name).filter(|name| !name.is_empty()),
+                source: source(origin, &frames),
+                deduplicated_name: Some(origin.deduplicated_name.clone()).filter(|name| !name.is_empty()),
+                operand_bytes: is_collective.then(|| instruction.operand_ids.iter().try_fold(0, add_operand)).flatten(),
             };
-            (instruction.name, described)
+            (instruction.name.clone(), described)
         };
-        Ok(Self { id, name: module.name, fingerprint, instructions: instructions.map(describe).collect() })
+        Ok(Self { id, name: module.name.clone(), fingerprint, instructions: instructions.map(describe).collect() })
     }
 }
 

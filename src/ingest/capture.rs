@@ -6,19 +6,22 @@ use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::host::{self, Reading, only_if};
-use super::plan::{CaptureJob, HostJob};
+use super::host::{self, Reading};
+use super::plan::{CaptureJob, HostJob, lacking};
 use super::progress::Progress;
+use super::write::write_stage;
 use crate::error::{Error, Result};
 use crate::flow::{Context, Graph, Input, Outlet, Rows, Runtime};
 use crate::lake::{HostEntry, Staging, StateCache, Table, TableWriter, Written};
 use crate::source::{self, Rejection};
-use crate::stages::alignment::{Alignment, HostSteps, Method, align};
-use crate::stages::combine::FrameworkOps;
-use crate::stages::diagnostic::{Diagnostic, Kind};
+use crate::stages::combine::CombinedOps;
+use crate::stages::diagnostic::Kind;
 use crate::stages::kernels::Kernels;
-use crate::stages::state::HostState;
-use crate::tables::{self, Capture, HostSummary, bookkeeping};
+use crate::stages::overview::Overview;
+use crate::stages::recommendations::recommend;
+use crate::stages::state::Part;
+use crate::tables::overview::Findings;
+use crate::tables::{Capture, Host, bookkeeping, host_code, input, memory, ops, overview, steps, timeline};
 
 /// What a capture's graph needs of its run.
 #[derive(Clone, Default)]
@@ -33,15 +36,9 @@ pub struct Workplace {
 #[derive(Clone)]
 pub struct CaptureOutput {
     pub capture: Arc<Capture>,
-    pub ops: Option<Arc<FrameworkOps>>,
+    pub ops: Option<Arc<CombinedOps>>,
+    pub findings: Option<Arc<Findings>>,
     pub tables: Vec<Written>,
-}
-
-struct Host {
-    entry: HostEntry,
-    state: Arc<HostState>,
-    events: Option<Option<Written>>,
-    lacks_events: bool,
 }
 
 impl Rows for Host {
@@ -58,8 +55,9 @@ pub fn hosts_at_once(runtime: &Runtime) -> usize {
 pub fn graph(job: CaptureJob, workplace: Workplace) -> (Graph, Input<CaptureOutput>) {
     let (mut graph, job) = (Graph::default(), Rc::new(job));
     let hosts = hosts_stage(&mut graph, job.clone(), workplace.clone());
-    let (ops, kernels) = combine_stages(&mut graph, &hosts);
+    let (combined, kernels) = combine_stages(&mut graph, &hosts);
     let capture = capture_stage(&mut graph, job.clone(), &hosts);
+    let findings = overview_stage(&mut graph, &capture, &combined);
 
     let mut writers = Writers { graph: &mut graph, job: &job, staging: &workplace.staging, outlets: Vec::new() };
     writers.add("captures", &capture, bookkeeping::captures);
@@ -68,26 +66,42 @@ pub fn graph(job: CaptureJob, workplace: Workplace) -> (Graph, Input<CaptureOutp
     writers.add("devices", &capture, bookkeeping::devices);
     writers.add("labels", &capture, bookkeeping::labels);
     writers.add("diagnostics", &capture, bookkeeping::diagnostics);
-    writers.add("op_metrics", &hosts, |writer, id, host| {
-        tables::ops::op_metrics(writer, id, &host.entry, host.state.op_rows())
-    });
-    writers.add("hlo_stats", &hosts, |writer, id, host| {
-        tables::ops::hlo_stats(writer, id, &host.entry, host.state.op_rows())
-    });
-    writers.add("framework_op_stats", &ops, tables::ops::framework_op_stats);
-    writers.add("kernel_stats", &kernels, tables::ops::kernel_stats);
-    writers.add("steps", &capture, tables::steps::steps);
-    writers.add("device_steps", &capture, tables::steps::device_steps);
+    writers.add("op_metrics", &hosts, ops::op_metrics);
+    writers.add("framework_op_stats", &combined, ops::framework_op_stats);
+    writers.add("hlo_stats", &hosts, ops::hlo_stats);
+    writers.add("kernel_stats", &kernels, ops::kernel_stats);
+    writers.add("steps", &capture, steps::steps);
+    writers.add("device_steps", &capture, steps::device_steps);
+    writers.add("overview", &findings, overview::overview);
+    writers.add("recommendations", &findings, overview::recommendations);
+    writers.add("input_pipeline", &capture, steps::input_pipeline);
+    writers.add("input_ops", &hosts, input::input_ops);
+    writers.add("op_profile", &combined, overview::op_profile);
+    writers.add("pod_stats", &capture, steps::pod_stats);
+    writers.add("memory_allocators", &hosts, memory::memory_allocators);
+    writers.add("memory_allocations", &hosts, memory::memory_allocations);
+    writers.add("tf_functions", &hosts, host_code::tf_functions);
+    writers.add("tf_data_iterators", &hosts, input::tf_data_iterators);
+    writers.add("tf_data_bottlenecks", &capture, input::tf_data_bottlenecks);
+    writers.add("device_time", &hosts, timeline::device_time);
+    writers.add("device_gaps", &hosts, timeline::device_gaps);
+    writers.add("annotations", &hosts, host_code::annotations);
+    let rules = job.categories.clone();
+    writers.add("op_categories", &hosts, move |writer, id, host| host_code::op_categories(writer, id, host, &rules));
     let written = writers.outlets;
 
     let mut stage = graph.stage("commit", "hands the finished files to the lake, which makes them live together");
     let written: Vec<_> = written.iter().map(|outlet| stage.input(outlet)).collect();
-    let (capture, ops) = (stage.input(&capture), job.writes("framework_op_stats").then(|| stage.input(&ops)));
+    let capture = stage.input(&capture);
+    let ops = job.parts().contains(&Part::Ops).then(|| stage.input(&combined));
+    let findings = job.writes("overview").then(|| stage.input(&findings));
     let output = stage.returns(async |_| {
         let tables: Vec<_> = stream::iter(written).then(Input::only).try_collect().await?;
+        let (ops, findings) = (stream::iter(ops).flatten().next().await, stream::iter(findings).flatten().next().await);
         Ok(CaptureOutput {
             capture: capture.only().await?,
-            ops: only_if(ops).await?,
+            ops,
+            findings,
             tables: tables.into_iter().flatten().collect(),
         })
     });
@@ -107,24 +121,15 @@ impl Writers<'_> {
         &mut self,
         name: &'static str,
         from: &Outlet<Arc<M>>,
-        fill: fn(&mut TableWriter, &str, &M) -> Result<()>,
+        fill: impl Fn(&mut TableWriter, &str, &M) -> Result<()> + Send + Sync + 'static,
     ) {
-        if !self.job.writes(name) {
-            return;
+        if self.job.writes(name) {
+            // Boxed, so that the stage is compiled once for each kind of message and not once for each table.
+            let id = self.job.id.clone();
+            let fill: Box<dyn Fn(&mut TableWriter, &M) -> _ + Send + Sync> =
+                Box::new(move |writer, message| fill(writer, &id, message));
+            self.outlets.push(write_stage(self.graph, Table::named(name), self.staging.clone(), from, fill));
         }
-        let (table, staging, id) = (Table::named(name), self.staging.clone(), Arc::<str>::from(&*self.job.id));
-        let mut stage = self.graph.stage(format!("write_{name}"), format!("writes a row for {}", table.grain));
-        let mut messages = stage.input(from);
-        self.outlets.push(stage.returns(async move |cx| {
-            let mut writer = TableWriter::new(table, staging);
-            while let Some(message) = messages.next().await {
-                let id = id.clone();
-                writer = cx.compute(move || fill(&mut writer, &id, &message).map(|()| writer)).await?;
-            }
-            let written = cx.compute(|| writer.finish()).await?;
-            cx.count_rows(written.as_ref().map_or(0, |written| written.rows as usize));
-            Ok(written)
-        }));
     }
 }
 
@@ -146,29 +151,31 @@ fn hosts_stage(graph: &mut Graph, job: Rc<CaptureJob>, workplace: Workplace) -> 
 
 /// `None` if a new file is rejected. A host that the lake has keeps its rows, whatever became of its file.
 async fn get_host(cx: &Context, job: &CaptureJob, host: &HostJob, workplace: &Workplace) -> Result<Option<Host>> {
-    let (parts, progress) = (job.parts(), workplace.progress.share(host.entry.size));
+    let (tables, progress) = (lacking(&host.entry, &job.tables), workplace.progress.share(host.entry.size));
     let from_cache = async |entry: &HostEntry| {
-        let (cache, key) = (workplace.cache.clone(), entry.clone());
-        let state = cx.compute(move || Ok(cache.load(&key).filter(|state| state.has(parts)))).await?;
-        let lacks_events = job.writes("events") && entry.events_version.is_none();
-        Ok::<_, Error>(state.map(|state| Host {
-            entry: entry.clone(),
-            state: Arc::new(state),
-            events: None,
-            lacks_events,
-        }))
+        let (cache, entry, parts) = (workplace.cache.clone(), entry.clone(), job.parts());
+        cx.compute(move || {
+            Ok(cache.load(&entry).filter(|state| state.has(&parts)).map(|state| Host {
+                entry,
+                state,
+                new_files: Vec::new(),
+            }))
+        })
+        .await
     };
-    let needs_events = job.writes("events") && host.lacks_events();
     if host.is_stored_as_it_is()
-        && !needs_events
+        && tables.is_empty()
         && let Some(host) = from_cache(&host.entry).await?
     {
         return Ok(Some(host));
     }
     let reading = Reading {
+        capture_id: job.id.clone(),
+        entry: host.entry.clone(),
         path: host.path.clone(),
-        parts,
-        events_key: needs_events.then(|| [&job.id, &host.entry.host, &host.entry.host_id].map(String::clone)),
+        parts: job.parts(),
+        reads_twice: tables.iter().any(|table| table.name == "events"),
+        tables,
         batch_bytes: workplace.batch_bytes,
         sorts_lines: false,
         staging: workplace.staging.clone(),
@@ -179,132 +186,100 @@ async fn get_host(cx: &Context, job: &CaptureJob, host: &HostJob, workplace: &Wo
         if !host.was_given {
             source::check_unchanged(&host.path, host.entry.size, &host.entry.version)?;
         }
-        host::read(cx.runtime(), reading).await
+        host::run_sorted(cx.runtime(), reading, host::graph).await
     };
     let reason = match read.await {
-        Ok((state, events)) => {
-            let mut entry = host.entry.clone();
-            entry.events_version =
-                entry.events_version.filter(|_| !needs_events).or(needs_events.then(|| Table::named("events").version));
-            let (cache, key, stored) = (workplace.cache.clone(), entry.clone(), state.clone());
-            cx.compute(move || cache.store(&key, &stored)).await?;
-            return Ok(Some(Host { entry, state, events: needs_events.then_some(events), lacks_events: false }));
+        Ok(host) => {
+            let cache = workplace.cache.clone();
+            return cx.compute(move || cache.store(&host.entry, &host.state).map(|()| Some(host))).await;
         }
         Err(Error::BadInput(reason)) => *reason,
         Err(error) => return Err(error),
     };
     let rejection = source::explain(&host.path, reason);
-    let cause = format!("{} ({})", host.entry.address, rejection.reason.cause);
+    let cause = format!("its capture cannot be redone without {} ({})", host.entry.address, rejection.reason.cause);
     if host.was_given {
         workplace.rejections.borrow_mut().push(rejection);
     }
     let Some(stored) = &host.stored else { return Ok(None) };
     let advice = "the lake keeps the capture as it was; put that file back, or ingest into a new lake";
-    from_cache(stored).await?.map(Some).ok_or(Error::bad_input(
-        format!("its capture cannot be redone without {cause}"),
-        None,
-        advice,
-    ))
+    from_cache(stored).await?.map(Some).ok_or(Error::bad_input(cause, None, advice))
 }
 
-fn combine_stages(graph: &mut Graph, hosts: &Outlet<Arc<Host>>) -> (Outlet<Arc<FrameworkOps>>, Outlet<Arc<Kernels>>) {
-    let mut stage = graph.stage("combine_ops", "merges the hosts' ops into framework ops");
+fn combine_stages(graph: &mut Graph, hosts: &Outlet<Arc<Host>>) -> (Outlet<Arc<CombinedOps>>, Outlet<Arc<Kernels>>) {
+    let mut stage = graph.stage("combine_ops", "merges the hosts' ops");
     let states = stage.input(hosts);
-    let merge = |ops: &mut FrameworkOps, host: Arc<Host>| {
-        ops.merge(host.state.op_rows());
+    let merge = |ops: &mut CombinedOps, host: Arc<Host>| {
+        ops.merge(&host.state);
         Ok(())
     };
-    let ops = stage.returns(async move |cx| cx.fold(states, FrameworkOps::default(), merge).await.map(Arc::new));
+    let ops = stage.returns(async move |cx| cx.fold(states, CombinedOps::default(), merge).await.map(Arc::new));
 
     let mut stage = graph.stage("combine_kernels", "merges the hosts' kernels");
     let states = stage.input(hosts);
     let merge = |kernels: &mut Kernels, host: Arc<Host>| {
-        host.state.kernels.iter().for_each(|rows| kernels.merge(rows));
+        kernels.merge(&host.state.kernels);
         Ok(())
     };
     (ops, stage.returns(async move |cx| cx.fold(states, Kernels::default(), merge).await.map(Arc::new)))
 }
 
 fn capture_stage(graph: &mut Graph, job: Rc<CaptureJob>, hosts: &Outlet<Arc<Host>>) -> Outlet<Arc<Capture>> {
-    let purpose = if job.parts().steps { "gathers the hosts, and intersects their steps" } else { "gathers the hosts" };
-    let mut stage = graph.stage("capture", purpose);
-    let hosts = stage.input(hosts);
+    let mut stage = graph.stage("capture", "gathers the hosts, intersects any steps, and judges the capture's quality");
+    let mut arriving = stage.input(hosts);
     stage.returns(async move |cx| {
-        let hosts = hosts.map(|host| summarise(&host)).collect().await;
-        let mut capture = Capture {
-            root: job.root.clone(),
-            labels: job.labels.clone(),
-            hosts,
-            alignment: None,
-            diagnostics: Vec::new(),
-        };
-        let (has_steps, max_steps) = (job.parts().steps, job.max_steps);
+        let (mut hosts, mut doubts) = (Vec::new(), Vec::new());
+        while let Some(host) = arriving.next().await {
+            let missing = lacking(&host.entry, &job.tables)
+                .into_iter()
+                .filter(|table| !host.entry.tables.contains_key(table.name));
+            let missing = missing.map(|table| {
+                Kind::MissingRows.says(format!("its file can no longer be read, so {} lacks it", table.name))
+            });
+            let copy = host
+                .entry
+                .copy_of
+                .iter()
+                .map(|original| Kind::Copy.says(format!("capture {original} has a file with the same content")));
+            doubts.extend(
+                host.state.diagnostics().cloned().chain(missing).chain(copy).map(|doubt| (Some(hosts.len()), doubt)),
+            );
+            hosts.push(Host {
+                entry: host.entry.clone(),
+                state: host.state.summary(),
+                new_files: host.new_files.clone(),
+            });
+        }
+        let mut read = hosts.iter().map(|host| &host.entry.host_id).peekable();
+        let damaged = job
+            .hosts
+            .iter()
+            .filter(|host| read.next_if_eq(&&host.entry.host_id).is_none())
+            .map(|host| &host.entry.host);
+        let missing =
+            |name| (None, Kind::MissingHost.says(format!("the file of host {name} was rejected, so totals lack it")));
+        doubts.extend(job.unreadable_hosts.iter().chain(damaged).map(missing));
+        let (root, labels, parts, max_steps) = (job.root.clone(), job.labels.clone(), job.parts(), job.max_steps);
         cx.count_rows(1);
-        cx.compute(move || {
-            if has_steps {
-                align_steps(&mut capture, max_steps);
-            }
-            Ok(Arc::new(capture))
-        })
-        .await
+        cx.compute(move || Ok(Arc::new(Capture { labels, ..Capture::new(root, hosts, &parts, max_steps, doubts) })))
+            .await
     })
 }
 
-fn summarise(host: &Host) -> HostSummary {
-    let missing = || Kind::MissingEvents.says("its file can no longer be read, so its events are not in the lake");
-    HostSummary {
-        entry: host.entry.clone(),
-        survey: host.state.survey.clone(),
-        steps: host.state.steps.clone().unwrap_or_default(),
-        diagnostics: host.state.diagnostics().cloned().chain(host.lacks_events.then(missing)).collect(),
-        new_events: host.events.clone(),
-    }
-}
-
-fn align_steps(capture: &mut Capture, max_steps: Option<usize>) {
-    let steps_of = capture.hosts.iter().map(|host| HostSteps {
-        steps: &host.steps,
-        start_unix_ns: host.survey.start_unix_ns,
-        has_device: host.survey.devices.iter().any(|device| device.event_count > 0),
-    });
-    let alignment = align(&steps_of.collect::<Vec<_>>(), max_steps);
-    for host in &alignment.hosts_without_steps {
-        capture.hosts[*host]
-            .diagnostics
-            .push(Kind::NoCommonStep.says("it has no steps while other hosts do, so no step is on every host"));
-    }
-    for host in &mut capture.hosts {
-        let overlapping = host
-            .steps
-            .windows(2)
-            .filter(|pair| pair[0].period_to(&pair[1]).is_some_and(|period| pair[0].duration / 2 > period));
-        if 2 * overlapping.count() > host.steps.len() {
-            let doubt =
-                "most steps overlap the next by more than half, so their durations are not step times; see period_ps";
-            host.diagnostics.push(Kind::OverlappingSteps.says(doubt));
-        }
-    }
-    capture.diagnostics.extend(doubts(&alignment));
-    capture.alignment = Some(alignment);
-}
-
-fn doubts(alignment: &Alignment) -> impl Iterator<Item = Diagnostic> {
-    let no_steps = "no steps were found; mark them with StepTraceAnnotation in JAX, StepTrace in torch_xla, or Trace(step_num=..., _r=1) in TensorFlow";
-    let by_position =
-        "the hosts share neither step numbers nor a clock, so steps were paired by position, which may be wrong";
-    let is_disjoint = alignment.status() == "no_common_step" && alignment.hosts_without_steps.is_empty();
-    [
-        alignment.method.is_none().then(|| Kind::NoSteps.says(no_steps)),
-        is_disjoint.then(|| {
-            Kind::NoCommonStep.says("every host has steps, but no step is on all of them; profile for longer")
-        }),
-        (alignment.method == Some(Method::Position) && alignment.common > 0)
-            .then(|| Kind::AlignedByPosition.says(by_position)),
-        (alignment.dropped > 0).then(|| {
-            Kind::StepsDropped
-                .says(format!("{} common steps lie past max_steps, and are not aligned", alignment.dropped))
-        }),
-    ]
-    .into_iter()
-    .flatten()
+fn overview_stage(
+    graph: &mut Graph,
+    capture: &Outlet<Arc<Capture>>,
+    ops: &Outlet<Arc<CombinedOps>>,
+) -> Outlet<Arc<Findings>> {
+    let mut stage = graph.stage("overview", "sums the capture up, and says what to try");
+    let (capture, ops) = (stage.input(capture), stage.input(ops));
+    stage.returns(async |cx| {
+        let (capture, ops) = (capture.only().await?, ops.only().await?);
+        cx.compute(move || {
+            let overview = Overview::new(&capture.states(), capture.alignment.as_ref(), &ops);
+            let recommendations = recommend(&overview, &capture.states());
+            Ok(Arc::new((overview, recommendations)))
+        })
+        .await
+    })
 }

@@ -5,13 +5,15 @@ use std::sync::Arc;
 
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 
-use super::host::{Reading, decode_all};
+use super::host::Reading;
+use super::progress::Share;
+use super::stages::decode_all;
 use crate::error::Result;
 use crate::flow::{Graph, Input, Outlet};
 use crate::lake::Written;
 use crate::stages::grouping::{Groups, Nester};
 use crate::stages::steps::{Resolved, StepOfEvent};
-use crate::stages::tf_data::{HandoffFinder, Handoffs};
+use crate::stages::tf_data::Handoffs;
 use crate::tables::events::{EventsFile, PlacedEvents};
 use crate::xspace::{Batch, Index, Keys};
 
@@ -34,23 +36,16 @@ impl Placer {
     }
 }
 
-pub fn add_event_stages(
+pub fn placing_stages(
     graph: &mut Graph,
-    reading: Rc<Reading>,
+    progress: Rc<Share>,
     index: &Outlet<Arc<Index>>,
-    batches: &Outlet<Arc<Batch>>,
     groups: &Outlet<Arc<Groups>>,
     steps: &Outlet<Arc<Resolved>>,
-) -> Outlet<Option<Written>> {
-    let mut stage = graph.stage("tf_data_links", "matches the elements that tf.data produced and consumed");
-    let batches = stage.input(batches);
-    let handoffs = stage.returns(async |cx| {
-        let finder = cx.fold(batches, HandoffFinder::new(cx.account()), HandoffFinder::add).await?;
-        cx.compute(|| finder.finish().map(Arc::new)).await
-    });
-
+    handoffs: &Outlet<Arc<Handoffs>>,
+) -> Outlet<Arc<PlacedEvents>> {
     let mut stage = graph.stage("decode_again", "decodes events with every stat, once steps are known");
-    let (file, ready, progress) = (stage.input(index), stage.input(steps), reading.progress.clone());
+    let (file, ready) = (stage.input(index), stage.input(steps));
     let batches = stage.streams(async move |cx, output| {
         ready.only().await?;
         decode_all(&cx, file.only().await?, Keys::ALL, &output, (&progress, 0.75)).await
@@ -58,18 +53,27 @@ pub fn add_event_stages(
 
     let mut stage = graph.stage("place_events", "gives each event its parent, depth and step");
     let (file, batches) = (stage.input(index), stage.input(&batches));
-    let (groups, steps, handoffs) = (stage.input(groups), stage.input(steps), stage.input(&handoffs));
-    let placed = stage.streams(async |cx, output| {
+    let (groups, steps, handoffs) = (stage.input(groups), stage.input(steps), stage.input(handoffs));
+    stage.streams(async |cx, output| {
         let (nester, steps) =
             (Nester::new(&*file.only().await?, None), StepOfEvent::new(groups.only().await?, steps.only().await?));
         let placer = Placer { nester, steps, handoffs: handoffs.only().await?, next_handoff: 0 };
         cx.scan(batches, &output, placer, Placer::add).await.map(drop)
-    });
+    })
+}
 
+pub fn write_events_stage(
+    graph: &mut Graph,
+    placed: &Outlet<Arc<PlacedEvents>>,
+    reading: Rc<Reading>,
+) -> Outlet<Option<Written>> {
     let mut stage = graph.stage("write_events", "encodes row groups on every thread");
-    let placed = stage.input(&placed);
+    let placed = stage.input(placed);
     stage.returns(async move |cx| {
-        let mut file = EventsFile::create(&reading.staging, reading.events_key.clone().unwrap_or_default())?;
+        let mut file = EventsFile::create(
+            &reading.staging,
+            [&reading.capture_id, &reading.entry.host, &reading.entry.host_id].map(String::clone),
+        )?;
         // Every thread builds a row group, which takes about twice its input, for each host that is being read.
         let runtime = cx.runtime();
         let share = runtime.memory_limit() / (8 * (runtime.threads() + 2) * super::capture::hosts_at_once(runtime));

@@ -1,161 +1,210 @@
 //! Decides which capture each file belongs to, and assigns the ids that never change. See `docs/lake.md`.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use chrono::DateTime;
+use futures::{StreamExt, TryStreamExt, stream};
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::neighbours::{Member, Neighbours};
+use crate::error::{BadInput, Error, Result};
+use crate::flow::Runtime;
 use crate::lake::{HostEntry, Manifest};
-use crate::source::{Place, Probe, Source};
-
-/// Hosts of one profiling start, and name their folders, within this many seconds of each other.
-const NEAR_SECONDS: i64 = 30;
+use crate::source::{self, Place, Probe, Rejection, Source};
 
 /// The files of this run that belong to one capture.
+#[derive(Default)]
 pub struct Update {
     pub date: String,
     pub root: String,
-    pub hosts: Vec<HostEntry>,
-    /// Where to read each host, by id. An address may have lost bytes that are not text.
-    pub paths: HashMap<String, PathBuf>,
+    /// Each with where to read it. An address may have lost bytes that are not text.
+    pub hosts: Vec<(HostEntry, PathBuf)>,
+    /// The names of hosts whose files could not be read.
+    pub unreadable: BTreeSet<String>,
 }
 
-/// What decides whether two files are of one profiling.
-struct Member {
-    place: Place,
-    /// In Unix nanoseconds.
-    window: Option<(i64, i64)>,
-}
-
-impl Member {
-    fn of(host: &HostEntry) -> Self {
-        let window = host.start_unix_ns.map(|start| (start, host.stop_unix_ns.unwrap_or(start).max(start)));
-        Self { place: Place::of(Path::new(&host.address)), window }
-    }
-
-    /// Negative if they overlap.
-    fn gap_ns(&self, other: &Self) -> Option<i64> {
-        self.window.zip(other.window).map(|(a, b)| a.0.max(b.0) - a.1.min(b.1))
-    }
-
-    /// How weak the evidence is that both are of one profiling. `None` if there is none.
-    fn distance(&self, other: &Self) -> Option<i64> {
-        let (a, b, gap) = (&self.place, &other.place, self.gap_ns(other));
-        let seconds_apart = a.folder_time.zip(b.folder_time).map(|(a, b)| (a - b).num_seconds().abs());
-        let is_near = gap.is_none_or(|gap| gap <= NEAR_SECONDS * 1_000_000_000);
-        match seconds_apart {
-            _ if a.folder == b.folder && a.is_session_folder => Some(0),
-            _ if gap.is_some_and(|gap| gap <= 0) => Some(1),
-            Some(seconds) => Some(2 + seconds).filter(|_| seconds <= NEAR_SECONDS),
-            None => Some(2).filter(|_| is_near && !a.is_session_folder && !b.is_session_folder),
+/// Sorts the files into captures. Those that cannot be read are added to `rejections`.
+pub async fn identify(
+    runtime: &Runtime,
+    manifest: &Manifest,
+    sources: &[Source],
+    rejections: &mut Vec<Rejection>,
+) -> Result<BTreeMap<String, Update>> {
+    let (cx, mut identities) = (runtime.context("identify"), Identities::new(manifest));
+    // A file and its twin have one folder and one host name. The one that the lake has, else the first, stands for both.
+    let mut taken = HashMap::new();
+    let mut changed = Vec::new();
+    for source in sources {
+        match identities.add_if_unchanged(source) {
+            Some(fingerprint) => drop(taken.insert(slot(&source.place), (fingerprint, source.path.clone()))),
+            None => changed.push(source.clone()),
         }
     }
-
-    /// A host profiles once at a time, so its two files are of one profiling only if they overlap.
-    fn excludes(&self, other: &Self) -> bool {
-        (&self.place.host, &self.place.rank) == (&other.place.host, &other.place.rank)
-            && self.gap_ns(other).is_none_or(|gap| gap > 0)
+    cx.count_rows(changed.len());
+    let probes = stream::iter(changed).map(|source| {
+        move || match source::probe(&source.path) {
+            Ok(probe) => Ok(Ok((describe(&source, probe), source))),
+            Err(Error::BadInput(reason)) => Ok(Err(source::explain(&source.path, *reason))),
+            Err(error) => Err(error),
+        }
+    });
+    let (mut probes, mut probed) = (cx.compute_each(probes), Vec::new());
+    while let Some(outcome) = probes.try_next().await? {
+        let Ok((host, source)) = outcome.map_err(|rejection| rejections.push(rejection)) else { continue };
+        let (fingerprint, first) =
+            taken.entry(slot(&source.place)).or_insert((host.fingerprint.clone(), source.path.clone()));
+        if *first == source.path {
+            probed.push((host, source));
+        } else if *fingerprint != host.fingerprint {
+            let cause = format!("it differs from {}, which has the same host name", first.display());
+            rejections.push(Rejection {
+                path: source.path,
+                reason: BadInput { cause, offset: None, advice: "rename one of them" },
+            });
+        }
     }
+    identities.add(probed);
+    for place in
+        rejections.iter().map(|rejection| Place::of(&rejection.path)).filter(|place| !taken.contains_key(&slot(place)))
+    {
+        let (host, capture_id) = (place.host.clone(), identities.capture_at(place));
+        if let Some(update) = capture_id.and_then(|id| identities.updates.get_mut(&id)) {
+            update.unreadable.insert(host);
+        }
+    }
+    Ok(identities.updates)
 }
 
-pub struct Identities<'a> {
+/// The capture that each of these unreadable files would belong to.
+pub fn captures_of_unreadable(manifest: &Manifest, rejections: &[Rejection]) -> Vec<Option<String>> {
+    if rejections.is_empty() {
+        return Vec::new();
+    }
+    let mut identities = Identities::new(manifest);
+    identities.add(Vec::new());
+    rejections.iter().map(|rejection| identities.capture_at(Place::of(&rejection.path))).collect()
+}
+
+type Slot = (PathBuf, String);
+/// A capture's id, and one of its hosts.
+type Known<'a> = (&'a String, &'a HostEntry);
+
+fn slot(place: &Place) -> Slot {
+    (place.folder.clone(), place.host.clone())
+}
+
+struct Identities<'a> {
     manifest: &'a Manifest,
-    /// By folder and host name, so that a compressed twin is the same host.
-    by_place: HashMap<(PathBuf, String), (&'a String, &'a HostEntry)>,
-    by_fingerprint: HashMap<&'a str, Vec<(&'a String, &'a HostEntry)>>,
-    /// By root, then by capture.
-    members: HashMap<PathBuf, BTreeMap<String, Vec<Member>>>,
-    host_ids: HashSet<String>,
+    by_slot: HashMap<Slot, Known<'a>>,
+    by_content: HashMap<(&'a str, &'a str), Vec<Known<'a>>>,
+    /// The hosts that this run has a file for.
+    seen: HashSet<String>,
+    /// By run root.
+    neighbours: HashMap<PathBuf, Neighbours>,
     updates: BTreeMap<String, Update>,
 }
 
 impl<'a> Identities<'a> {
-    pub fn new(manifest: &'a Manifest) -> Self {
-        let (by_place, by_fingerprint, members, host_ids, updates) = Default::default();
-        let mut identities = Self { manifest, by_place, by_fingerprint, members, host_ids, updates };
-        for (id, capture) in &manifest.captures {
-            for host in &capture.hosts {
-                let member = Member::of(host);
-                identities.by_place.insert((member.place.folder.clone(), host.host.clone()), (id, host));
-                identities.by_fingerprint.entry(&host.fingerprint).or_default().push((id, host));
-                identities.host_ids.insert(host.host_id.clone());
-                identities.enrol(id, member);
-            }
+    fn new(manifest: &'a Manifest) -> Self {
+        let (mut by_slot, mut by_content) = (HashMap::new(), HashMap::<_, Vec<_>>::new());
+        for known @ (_, host) in all_hosts(manifest) {
+            by_slot.insert(slot(&Place::of(Path::new(&host.address))), known);
+            by_content.entry((&*host.fingerprint, &*host.host)).or_default().push(known);
         }
-        identities
+        Self {
+            manifest,
+            by_slot,
+            by_content,
+            seen: HashSet::new(),
+            neighbours: HashMap::new(),
+            updates: BTreeMap::new(),
+        }
     }
 
-    fn enrol(&mut self, capture_id: &str, member: Member) {
-        self.members
-            .entry(member.place.root.clone())
-            .or_default()
-            .entry(capture_id.to_owned())
-            .or_default()
-            .push(member);
+    /// Adds the file if the lake has it as it is, which needs no look inside it. Returns its fingerprint then.
+    fn add_if_unchanged(&mut self, source: &Source) -> Option<String> {
+        let (capture_id, host) = *self.by_slot.get(&slot(&source.place))?;
+        let is_same = host.address == source.path.to_string_lossy()
+            && host.size == source.size
+            && host.version == source.modified_unix_ns.to_string();
+        is_same.then(|| self.record(capture_id, host.clone(), source)).map(|()| host.fingerprint.clone())
     }
 
-    fn at_place(&self, source: &Source) -> Option<(&'a String, &'a HostEntry)> {
-        self.by_place.get(&(source.place.folder.clone(), source.place.host.clone())).copied()
-    }
-
-    /// Adds the file if the lake has it as it is, which needs no look inside it.
-    pub fn add_if_unchanged(&mut self, source: &Source) -> bool {
-        let is_same = |host: &HostEntry| {
-            (&*host.address, host.size, &*host.version)
-                == (&source.path.to_string_lossy(), source.size, &source.modified_unix_ns.to_string())
+    fn add(&mut self, probed: Vec<(HostEntry, Source)>) {
+        let new_content: HashMap<_, _> =
+            probed.iter().map(|(host, source)| (slot(&source.place), host.fingerprint.clone())).collect();
+        let has_left = |known: &HostEntry| match new_content.get(&slot(&Place::of(Path::new(&known.address)))) {
+            Some(fingerprint) => *fingerprint != known.fingerprint,
+            None => Path::new(&known.address).try_exists().is_ok_and(|exists| !exists),
         };
-        let known = self.at_place(source).filter(|(_, host)| is_same(host));
-        known.inspect(|(capture_id, host)| self.record(capture_id, (*host).clone(), source)).is_some()
+        // In this order: files that were only touched, files that moved, and files whose content changed.
+        let mut rest = self.match_known(probed, |identities, host, source| {
+            identities
+                .by_slot
+                .get(&slot(&source.place))
+                .copied()
+                .filter(|(_, known)| known.fingerprint == host.fingerprint)
+        });
+        rest = self.match_known(rest, |identities, host, _| {
+            let mut alike = identities.by_content.get(&(&*host.fingerprint, &*host.host))?.iter();
+            alike.find(|(_, known)| !identities.seen.contains(&known.host_id) && has_left(known)).copied()
+        });
+        rest = self.match_known(rest, |identities, _, source| identities.by_slot.get(&slot(&source.place)).copied());
+        let unseen = all_hosts(self.manifest).filter(|(_, host)| !self.seen.contains(&host.host_id));
+        for (capture_id, host) in unseen
+            .chain(self.updates.iter().flat_map(|(id, update)| update.hosts.iter().map(move |(host, _)| (id, host))))
+        {
+            let member = Member::of(host);
+            self.neighbours.entry(member.place.root.clone()).or_default().enrol(capture_id, member);
+        }
+        self.add_unknown(rest);
     }
 
-    pub fn add(&mut self, probed: Vec<(Source, Probe)>) {
-        // Known files go first, so that a new one can join a capture that has moved.
-        let mut unknown = Vec::new();
-        for (source, probe) in probed {
-            let host = describe(&source, probe);
-            match self.at_place(&source).or_else(|| self.take_moved(&host)) {
-                Some((capture_id, known)) => {
-                    self.join(capture_id, HostEntry { host_id: known.host_id.clone(), ..host }, &source)
-                }
-                None => unknown.push((host, source)),
+    /// Returns the files for which `find` gives no host that is still free.
+    fn match_known(
+        &mut self,
+        mut files: Vec<(HostEntry, Source)>,
+        find: impl Fn(&Self, &HostEntry, &Source) -> Option<Known<'a>>,
+    ) -> Vec<(HostEntry, Source)> {
+        files.retain(|(host, source)| {
+            let Some((capture_id, known)) =
+                find(self, host, source).filter(|(_, known)| !self.seen.contains(&known.host_id))
+            else {
+                return true;
+            };
+            let copy_of = known.copy_of.clone().filter(|_| known.fingerprint == host.fingerprint);
+            self.record(capture_id, HostEntry { host_id: known.host_id.clone(), copy_of, ..host.clone() }, source);
+            false
+        });
+        files
+    }
+
+    fn add_unknown(&mut self, mut files: Vec<(HostEntry, Source)>) {
+        let mut host_ids: HashSet<_> = all_hosts(self.manifest).map(|(_, host)| host.host_id.clone()).collect();
+        let mut first_with_content: HashMap<_, _> =
+            all_hosts(self.manifest).map(|(id, host)| (host.fingerprint.clone(), id.clone())).collect();
+        files.sort_by_cached_key(|(host, Source { place, path, .. })| {
+            (place.folder_time, place.folder.clone(), host.start_unix_ns, path.clone())
+        });
+        for unit in files.chunk_by(|(_, a), (_, b)| a.place.is_session_folder && a.place.folder == b.place.folder) {
+            let (members, (first, source)): (Vec<_>, _) =
+                (unit.iter().map(|(host, _)| Member::of(host)).collect(), &unit[0]);
+            let neighbours = self.neighbours.entry(source.place.root.clone()).or_default();
+            let is_free = |id: &String| !self.manifest.captures.contains_key(id) && !self.updates.contains_key(id);
+            let capture_id = neighbours
+                .nearest(&members)
+                .map_or_else(|| free_id('c', &first.fingerprint, &first.address, is_free), str::to_owned);
+            members.into_iter().for_each(|member| neighbours.enrol(&capture_id, member));
+            for (host, source) in unit {
+                let name = format!("{capture_id}/{}/{}", host.rank.as_deref().unwrap_or_default(), host.host);
+                let host_id = free_id('h', &name, &host.address, |id| !host_ids.contains(id));
+                host_ids.insert(host_id.clone());
+                let original = first_with_content.entry(host.fingerprint.clone()).or_insert(capture_id.clone());
+                let copy_of = Some(original.clone()).filter(|original| *original != capture_id);
+                self.record(&capture_id, HostEntry { host_id, copy_of, ..host.clone() }, source);
             }
         }
-        unknown
-            .sort_by_cached_key(|(host, source)| (source.place.folder_time, host.start_unix_ns, source.path.clone()));
-        for (mut host, source) in unknown {
-            let capture_id = self.nearest_capture(&Member::of(&host)).unwrap_or_else(|| {
-                let is_free = |id: &String| !self.manifest.captures.contains_key(id) && !self.updates.contains_key(id);
-                free_id('c', &host.fingerprint, &host.address, is_free)
-            });
-            let name = format!("{capture_id}/{}/{}", host.rank.as_deref().unwrap_or_default(), host.host);
-            host.host_id = free_id('h', &name, &host.address, |id| !self.host_ids.contains(id));
-            self.host_ids.insert(host.host_id.clone());
-            self.join(&capture_id, host, &source);
-        }
-    }
-
-    /// A host with this name and content, whose file is no longer where it was. A copy is a new capture.
-    fn take_moved(&mut self, host: &HostEntry) -> Option<(&'a String, &'a HostEntry)> {
-        let candidates = self.by_fingerprint.get_mut(&*host.fingerprint)?;
-        let is_gone = |known: &HostEntry| Path::new(&known.address).try_exists().is_ok_and(|exists| !exists);
-        let position = candidates.iter().position(|(_, known)| known.host == host.host && is_gone(known))?;
-        Some(candidates.remove(position))
-    }
-
-    fn nearest_capture(&self, member: &Member) -> Option<String> {
-        let captures = self.members.get(&member.place.root)?.iter();
-        let near = captures.filter_map(|(id, members)| {
-            Some((members.iter().filter_map(|other| member.distance(other)).min()?, id, members))
-        });
-        let allowed =
-            near.filter(|(distance, _, members)| *distance == 0 || !members.iter().any(|other| member.excludes(other)));
-        allowed.min_by_key(|(distance, id, _)| (*distance, *id)).map(|(_, id, _)| id.clone())
-    }
-
-    fn join(&mut self, capture_id: &str, host: HostEntry, source: &Source) {
-        self.enrol(capture_id, Member::of(&host));
-        self.record(capture_id, host, source);
     }
 
     fn record(&mut self, capture_id: &str, host: HostEntry, source: &Source) {
@@ -167,39 +216,24 @@ impl<'a> Identities<'a> {
                 .or(source.place.folder_time.map(|time| time.date()))
                 .unwrap_or(day(source.modified_unix_ns));
             let date = self.manifest.captures.get(capture_id).map_or(date.to_string(), |capture| capture.date.clone());
-            Update {
-                date,
-                root: source.place.root.to_string_lossy().into_owned(),
-                hosts: Vec::new(),
-                paths: HashMap::new(),
-            }
+            Update { date, root: source.place.root.to_string_lossy().into_owned(), ..Update::default() }
         });
-        update.paths.insert(host.host_id.clone(), source.path.clone());
-        update.hosts.push(host);
+        self.seen.insert(host.host_id.clone());
+        update.hosts.push((host, source.path.clone()));
     }
 
-    pub fn finish(self) -> BTreeMap<String, Update> {
-        self.updates
+    fn capture_at(&self, place: Place) -> Option<String> {
+        let known = self.by_slot.get(&slot(&place)).map(|(id, _)| id.as_str());
+        known.or_else(|| self.neighbours.get(&place.root)?.nearest_by_path(place)).map(str::to_owned)
     }
 }
 
-/// The capture that a file which cannot be read would belong to, going by its path.
-pub fn capture_of_unreadable(
-    manifest: &Manifest,
-    paths: impl Iterator<Item = impl AsRef<Path>>,
-) -> Vec<Option<String>> {
-    let mut identities = None;
-    let mut capture = |path: &Path| {
-        let (identities, place) = (identities.get_or_insert_with(|| Identities::new(manifest)), Place::of(path));
-        let known = identities.by_place.get(&(place.folder.clone(), place.host.clone())).map(|(id, _)| (*id).clone());
-        known.or_else(|| identities.nearest_capture(&Member { place, window: None }))
-    };
-    paths.map(|path| capture(path.as_ref())).collect()
+fn all_hosts(manifest: &Manifest) -> impl Iterator<Item = Known<'_>> {
+    manifest.captures.iter().flat_map(|(id, capture)| capture.hosts.iter().map(move |host| (id, host)))
 }
 
 fn describe(source: &Source, probe: Probe) -> HostEntry {
     HostEntry {
-        host_id: String::new(),
         host: source.place.host.clone(),
         rank: source.place.rank.clone(),
         address: source.path.to_string_lossy().into_owned(),
@@ -208,7 +242,7 @@ fn describe(source: &Source, probe: Probe) -> HostEntry {
         fingerprint: format!("{:016x}", probe.fingerprint),
         start_unix_ns: probe.clock.start_unix_ns,
         stop_unix_ns: probe.clock.stop_unix_ns,
-        events_version: None,
+        ..HostEntry::default()
     }
 }
 

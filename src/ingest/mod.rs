@@ -2,16 +2,21 @@
 
 mod capture;
 mod events;
-mod host;
+pub mod host;
 mod identity;
+mod neighbours;
 mod plan;
 mod progress;
 mod report;
 mod run;
+mod stages;
+mod write;
 
+pub use identity::identify;
 pub use progress::Progress;
 pub use report::{CaptureReport, Report};
-pub use run::ingest;
+pub use run::{batch_bytes, ingest};
+pub use stages::Stages;
 
 use crate::flow::StagePlan;
 use crate::pipeline::Pipeline;
@@ -21,7 +26,7 @@ pub fn explain(pipeline: &Pipeline) -> (Vec<StagePlan>, Vec<StagePlan>) {
     let job = plan::CaptureJob { tables: pipeline.tables.clone(), ..Default::default() };
     let reading = host::Reading {
         parts: job.parts(),
-        events_key: job.writes("events").then(Default::default),
+        tables: plan::lacking(&Default::default(), &job.tables),
         ..Default::default()
     };
     (host::graph(reading).0.plan(), capture::graph(job, Default::default()).0.plan())

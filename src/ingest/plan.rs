@@ -1,6 +1,6 @@
 //! Compares a capture's files with what the lake has of it, and says what is left to do.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 
@@ -8,7 +8,8 @@ use super::identity::Update;
 use crate::error::{Error, Result};
 use crate::lake::{CaptureEntry, Cell, HostEntry, Lake, Table, read_rows};
 use crate::pipeline::Pipeline;
-use crate::stages::state::Parts;
+use crate::stages::categories::Rule;
+use crate::stages::state::Part;
 
 #[derive(Clone, Default)]
 pub struct CaptureJob {
@@ -17,9 +18,11 @@ pub struct CaptureJob {
     pub root: String,
     /// By name, then by rank.
     pub hosts: Vec<HostJob>,
+    pub unreadable_hosts: BTreeSet<String>,
     pub tables: Vec<&'static Table>,
     pub labels: BTreeMap<String, String>,
     pub max_steps: Option<usize>,
+    pub categories: Vec<Rule>,
 }
 
 #[derive(Clone)]
@@ -37,37 +40,68 @@ impl HostJob {
         let content = |host: &HostEntry| (host.size, host.version.clone(), host.fingerprint.clone());
         self.stored.as_ref().is_some_and(|stored| content(stored) == content(&self.entry))
     }
+}
 
-    pub fn lacks_events(&self) -> bool {
-        self.entry.events_version != Some(Table::named("events").version)
-    }
+/// Those of the tables that have a file per host, and are missing or stale for this host.
+pub fn lacking(host: &HostEntry, tables: &[&'static Table]) -> Vec<&'static Table> {
+    tables
+        .iter()
+        .copied()
+        .filter(|table| table.file_per_host && host.tables.get(table.name) != Some(&table.version))
+        .collect()
 }
 
 impl CaptureJob {
     /// `None` if the lake is up to date.
     pub fn plan(id: &str, update: Update, pipeline: &Pipeline, lake: &Lake) -> Result<Option<Self>> {
-        let nothing = CaptureEntry::default();
-        let stored = lake.manifest.captures.get(id).unwrap_or(&nothing);
-        refuse_newer_tables(id, stored)?;
-        let hosts = host_jobs(stored, &update);
-        // Tables that a wider pipeline wrote are kept up to date along with the rest.
-        let is_wanted = |table: &&Table| {
-            stored.tables.contains_key(table.name) || pipeline.tables.iter().any(|other| other.name == table.name)
-        };
-        let tables: Vec<_> = Table::all().iter().filter(is_wanted).collect();
-        let asks_for = |name| pipeline.tables.iter().any(|table| table.name == name);
+        let listed = lake.manifest.captures.get(id);
+        let stored = listed.map(|listed| without_deleted_files(listed, lake)).unwrap_or_default();
+        refuse_newer_tables(id, &stored)?;
+        let hosts = host_jobs(&stored, &update);
+        let asks_for = |name: &str| pipeline.tables.iter().any(|table| table.name == name);
+        // Tables that a wider pipeline wrote are kept up to date along with the rest, and keep their options.
+        let tables: Vec<_> = Table::all()
+            .iter()
+            .filter(|table| stored.tables.contains_key(table.name) || asks_for(table.name))
+            .collect();
         let max_steps =
-            if asks_for("steps") || asks_for("device_steps") { pipeline.max_steps } else { stored.max_steps };
-        let lacks_events = |host: &HostJob| host.was_given && asks_for("events") && host.lacks_events();
-        let is_current = hosts.iter().all(|host| host.stored.as_ref() == Some(&host.entry) && !lacks_events(host))
+            if parts_for(&pipeline.tables).contains(&Part::Steps) { pipeline.max_steps } else { stored.max_steps };
+        let categories = if pipeline.categories.is_empty() { &stored.categories } else { &pipeline.categories }.clone();
+        let mut unreadable_hosts: BTreeSet<_> = stored.unreadable_hosts.union(&update.unreadable).cloned().collect();
+        // A host is not missing once its file has come, nor if the lake has its rows from before the file was spoiled.
+        unreadable_hosts.retain(|name| {
+            !hosts
+                .iter()
+                .any(|host| host.entry.host == *name && host.stored.is_none() && !update.unreadable.contains(name))
+        });
+        unreadable_hosts.retain(|name| {
+            stored.unreadable_hosts.contains(name) || !stored.hosts.iter().any(|host| host.host == *name)
+        });
+        let is_done = |host: &HostJob| {
+            host.stored.as_ref() == Some(&host.entry)
+                && (!host.was_given || lacking(&host.entry, &pipeline.tables).is_empty())
+        };
+        let is_current = listed == Some(&stored)
+            && hosts.iter().all(is_done)
             && tables.iter().all(|table| stored.tables.get(table.name) == Some(&table.version))
-            && max_steps == stored.max_steps;
+            && (max_steps, &categories, &unreadable_hosts)
+                == (stored.max_steps, &stored.categories, &stored.unreadable_hosts);
         if is_current && pipeline.labels.is_empty() {
             return Ok(None);
         }
-        let stored_labels = read_labels(stored, lake)?;
+        let stored_labels = read_labels(&stored, lake)?;
         let labels = stored_labels.clone().into_iter().chain(pipeline.labels.clone()).collect();
-        let job = Self { id: id.to_owned(), date: update.date, root: update.root, hosts, tables, labels, max_steps };
+        let job = Self {
+            id: id.to_owned(),
+            date: update.date,
+            root: update.root,
+            hosts,
+            unreadable_hosts,
+            tables,
+            labels,
+            max_steps,
+            categories,
+        };
         Ok((!is_current || job.labels != stored_labels).then_some(job))
     }
 
@@ -75,14 +109,30 @@ impl CaptureJob {
         self.tables.iter().any(|other| other.name == table)
     }
 
-    pub fn parts(&self) -> Parts {
-        let any = |tables: &[&str]| tables.iter().any(|table| self.writes(table));
-        Parts {
-            ops: any(&["op_metrics", "framework_op_stats", "hlo_stats"]),
-            kernels: any(&["kernel_stats"]),
-            steps: any(&["steps", "device_steps"]),
+    pub fn parts(&self) -> Vec<Part> {
+        parts_for(&self.tables)
+    }
+}
+
+fn parts_for(tables: &[&Table]) -> Vec<Part> {
+    tables.iter().flat_map(|table| table.needs.clone()).collect::<BTreeSet<_>>().into_iter().collect()
+}
+
+/// A table whose files someone deleted counts as never computed, so it comes back only if a pipeline asks for it.
+fn without_deleted_files(listed: &CaptureEntry, lake: &Lake) -> CaptureEntry {
+    let mut stored = listed.clone();
+    for file in
+        stored.files.extract_if(.., |file| lake.folder().join(&file.path).try_exists().is_ok_and(|exists| !exists))
+    {
+        stored.tables.remove(&file.table);
+        if let Some(host) = stored.hosts.iter_mut().find(|host| Some(&host.host_id) == file.host_id.as_ref()) {
+            host.tables.remove(&file.table);
         }
     }
+    // Other hosts' files of such a table are still live.
+    let live = stored.files.iter().filter_map(|file| listed.tables.get_key_value(&file.table));
+    stored.tables.extend(live.map(|(table, version)| (table.clone(), *version)));
+    stored
 }
 
 /// Rewriting such a capture would lose what a newer release knows about it.
@@ -104,12 +154,15 @@ fn host_jobs(stored: &CaptureEntry, update: &Update) -> Vec<HostJob> {
         was_given: false,
     };
     let mut jobs: BTreeMap<_, _> = stored.hosts.iter().map(|host| (&host.host_id, as_stored(host))).collect();
-    for host in &update.hosts {
+    for (host, path) in &update.hosts {
         let stored = jobs.remove(&host.host_id).and_then(|job| job.stored);
-        let mut job =
-            HostJob { entry: host.clone(), path: update.paths[&host.host_id].clone(), stored, was_given: true };
-        job.entry.events_version =
-            job.stored.as_ref().filter(|_| job.is_stored_as_it_is()).and_then(|stored| stored.events_version);
+        let mut job = HostJob { entry: host.clone(), path: path.clone(), stored, was_given: true };
+        job.entry.tables = job
+            .stored
+            .as_ref()
+            .filter(|_| job.is_stored_as_it_is())
+            .map(|stored| stored.tables.clone())
+            .unwrap_or_default();
         jobs.insert(&host.host_id, job);
     }
     let mut jobs: Vec<_> = jobs.into_values().collect();

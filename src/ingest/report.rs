@@ -8,8 +8,8 @@ use serde::Serialize;
 use super::capture::CaptureOutput;
 use super::plan::CaptureJob;
 use crate::source::Rejection;
-use crate::stages::combine::FrameworkOps;
-use crate::stages::ops::Placement;
+use crate::stages::combine::CombinedOps;
+use crate::stages::percent;
 use crate::tables::Capture;
 
 const TOP_OPS: usize = 5;
@@ -31,7 +31,11 @@ pub struct CaptureReport {
     /// How many there are of each model.
     pub devices: BTreeMap<String, usize>,
     pub event_count: u64,
+    pub quality: &'static str,
     pub steps: Option<StepReport>,
+    pub bottleneck: Option<&'static str>,
+    /// The first of the recommendations.
+    pub advice: Option<String>,
     pub top_ops: Vec<TopOp>,
     pub diagnostics: Vec<Finding>,
 }
@@ -50,7 +54,8 @@ pub struct StepReport {
 
 #[derive(Serialize)]
 pub struct TopOp {
-    pub op_name: String,
+    pub name: String,
+    pub framework_op: Option<String>,
     pub placement: &'static str,
     pub self_ps: i64,
     /// Of all the op time of its placement.
@@ -68,17 +73,10 @@ pub struct Finding {
 impl CaptureReport {
     pub(super) fn new(job: &CaptureJob, output: &CaptureOutput) -> Self {
         let (capture, mut devices) = (&output.capture, BTreeMap::new());
-        for device in capture.hosts.iter().flat_map(|host| &host.survey.devices) {
-            let kind = || {
-                format!("{} {}", device.vendor.as_deref().unwrap_or_default(), device.kind.to_uppercase())
-                    .trim()
-                    .to_owned()
-            };
-            *devices
-                .entry(device.model.clone().filter(|_| device.kind != "sparse_core").unwrap_or_else(kind))
-                .or_default() += 1;
+        for device in capture.hosts.iter().flat_map(|host| &host.state.survey.devices) {
+            *devices.entry(device.description()).or_default() += 1;
         }
-        let findings = capture.all_diagnostics().map(|(host, diagnostic)| {
+        let findings = capture.diagnostics().map(|(host, diagnostic)| {
             let (kind, severity) = diagnostic.kind.name_and_severity();
             Finding { severity, kind, host: host.map(|host| host.host.clone()), message: diagnostic.message.clone() }
         });
@@ -88,8 +86,11 @@ impl CaptureReport {
             root: job.root.clone(),
             host_count: capture.hosts.len(),
             devices,
-            event_count: capture.hosts.iter().map(|host| host.survey.event_count).sum(),
+            event_count: capture.hosts.iter().map(|host| host.state.survey.event_count).sum(),
+            quality: capture.quality(),
             steps: step_report(capture),
+            bottleneck: output.findings.as_ref().map(|findings| findings.0.bottleneck()),
+            advice: output.findings.as_ref().and_then(|findings| Some(findings.1.first()?.message.clone())),
             top_ops: output.ops.as_deref().map(top_ops).unwrap_or_default(),
             diagnostics: findings.collect(),
         }
@@ -101,9 +102,9 @@ fn step_report(capture: &Capture) -> Option<StepReport> {
         let middle = values.len().checked_sub(1)? / 2;
         Some(*values.select_nth_unstable(middle).1)
     };
-    let steps = || capture.hosts.iter().flat_map(|host| host.steps.iter());
+    let steps = || capture.hosts.iter().flat_map(|host| host.state.steps.iter());
     let complete = || steps().filter(|step| !step.is_incomplete);
-    let pairs = capture.hosts.iter().flat_map(|host| host.steps.windows(2)).filter(|pair| !pair[0].is_incomplete);
+    let pairs = capture.hosts.iter().flat_map(|host| host.state.steps.windows(2)).filter(|pair| !pair[0].is_incomplete);
     let of_all = || median(steps().map(|step| step.duration).collect());
     Some(StepReport {
         count: steps().count(),
@@ -115,17 +116,16 @@ fn step_report(capture: &Capture) -> Option<StepReport> {
     })
 }
 
-fn top_ops(ops: &FrameworkOps) -> Vec<TopOp> {
-    let placement = ops.0.keys().map(|op| op.placement).max().unwrap_or(Placement::Host);
-    let placed = ops.0.iter().filter(|(op, (metrics, _))| op.placement == placement && metrics.self_ps > 0);
-    let mut times: Vec<_> = placed.map(|(op, (metrics, _))| (Reverse(metrics.self_ps), &op.name)).collect();
-    let total = times.iter().map(|(time, _)| time.0).sum::<i128>() as f64;
-    times.sort_unstable();
-    let top = |(Reverse(time), name): (Reverse<i128>, &String)| TopOp {
-        op_name: name.clone(),
-        placement: placement.name(),
-        self_ps: time.try_into().unwrap_or(i64::MAX),
-        percent: 100.0 * time as f64 / total,
-    };
-    times.into_iter().take(TOP_OPS).map(top).collect()
+fn top_ops(ops: &CombinedOps) -> Vec<TopOp> {
+    let total = ops.profile.total().self_ps;
+    let mut ops: Vec<_> = ops.profile.ops().filter(|(_, metrics)| metrics.self_ps > 0).collect();
+    ops.sort_by_key(|(_, metrics)| Reverse(metrics.self_ps));
+    let top = ops.into_iter().take(TOP_OPS).map(|(op, metrics)| TopOp {
+        name: op.name.clone(),
+        framework_op: op.framework_name.clone().filter(|_| op.is_hlo),
+        placement: op.placement.name(),
+        self_ps: metrics.self_ps.try_into().unwrap_or(i64::MAX),
+        percent: percent(metrics.self_ps, total).unwrap_or(0.0),
+    });
+    top.collect()
 }

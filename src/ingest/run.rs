@@ -1,24 +1,27 @@
 //! Takes a run's files from discovery to their commit.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use futures::{StreamExt, TryStreamExt, stream};
-
 use super::capture::{self, CaptureOutput, Workplace};
-use super::identity::{Identities, Update, capture_of_unreadable};
+use super::identity::{captures_of_unreadable, identify};
 use super::plan::CaptureJob;
 use super::{CaptureReport, Progress, Report};
 use crate::error::{Error, Result};
 use crate::flow::Runtime;
-use crate::lake::{CaptureEntry, Lake, Manifest, RejectedEntry, Table, TableWriter};
+use crate::lake::{CaptureEntry, Lake, RejectedEntry, Table, TableWriter};
 use crate::pipeline::Pipeline;
-use crate::source::{self, Place, Rejection, Source};
-use crate::tables::{HostSummary, bookkeeping};
+use crate::source::{Place, Rejection, Source};
+use crate::tables::{Host, bookkeeping};
 
 /// A commit rewrites the manifest, so one covers all the captures that finish in this time.
 const COMMIT_INTERVAL: Duration = Duration::from_secs(5);
+
+/// The batches between a host's stages should take a small part of the limit.
+pub fn batch_bytes(runtime: &Runtime, pipeline: &Pipeline) -> u64 {
+    pipeline.batch_bytes.min(runtime.memory_limit() / (64 * (runtime.threads() + 8))) as u64
+}
 
 /// Stops early, with whatever is finished committed, when `cancelled` resolves.
 pub async fn ingest(
@@ -29,8 +32,7 @@ pub async fn ingest(
     progress: Progress,
     cancelled: impl Future<Output = ()>,
 ) -> Result<Report> {
-    // The batches between a host's stages should take a small part of the limit.
-    let batch_bytes = pipeline.batch_bytes.min(runtime.memory_limit() / (64 * (runtime.threads() + 8))) as u64;
+    let batch_bytes = batch_bytes(runtime, pipeline);
     let (staging, cache) = (lake.staging.clone(), lake.state_cache());
     let workplace =
         Workplace { staging, cache, batch_bytes, progress, rejections: std::rc::Rc::new(rejections.into()) };
@@ -56,7 +58,10 @@ async fn ingest_captures(
     report: &mut Report,
 ) -> Result<()> {
     let mut jobs = Vec::new();
-    for (id, update) in identify(runtime, &lake.manifest, sources, workplace).await? {
+    let mut rejections = workplace.rejections.take();
+    let updates = identify(runtime, &lake.manifest, sources, &mut rejections).await?;
+    workplace.rejections.replace(rejections);
+    for (id, update) in updates {
         match CaptureJob::plan(&id, update, pipeline, lake)? {
             Some(job) => jobs.push(job),
             None => report.unchanged.push(id),
@@ -93,45 +98,20 @@ async fn ingest_captures(
     Ok(())
 }
 
-async fn identify(
-    runtime: &Runtime,
-    manifest: &Manifest,
-    sources: &[Source],
-    workplace: &Workplace,
-) -> Result<BTreeMap<String, Update>> {
-    let (cx, mut identities) = (runtime.context("identify"), Identities::new(manifest));
-    let changed: Vec<_> = sources.iter().filter(|source| !identities.add_if_unchanged(source)).cloned().collect();
-    cx.count_rows(changed.len());
-    let probes = stream::iter(changed).map(|source| {
-        move || match source::probe(&source.path) {
-            Ok(probe) => Ok(Ok((source, probe))),
-            Err(Error::BadInput(reason)) => Ok(Err(source::explain(&source.path, *reason))),
-            Err(error) => Err(error),
-        }
-    });
-    let (mut probes, mut probed) = (cx.compute_each(probes), Vec::new());
-    while let Some(outcome) = probes.try_next().await? {
-        match outcome {
-            Ok(source) => probed.push(source),
-            Err(rejection) => workplace.rejections.borrow_mut().push(rejection),
-        }
-    }
-    identities.add(probed);
-    Ok(identities.finish())
-}
-
 /// `None` if every file of the capture was rejected.
 fn record_capture(lake: &mut Lake, job: &CaptureJob, output: CaptureOutput) -> Option<CaptureReport> {
     let hosts = Some(&output.capture.hosts).filter(|hosts| !hosts.is_empty())?;
     let report = CaptureReport::new(job, &output);
     let stored = lake.manifest.captures.remove(&job.id).unwrap_or_default();
-    let mut stored_events: HashMap<_, _> =
-        stored.files.into_iter().filter_map(|file| Some((file.host_id.clone()?, file))).collect();
-    let events_file = |host: &HostSummary| match host.new_events.clone() {
-        Some(written) => Some(lake.place(written?, &job.date, &job.id, Some(&host.entry.host_id))),
-        None => stored_events.remove(&host.entry.host_id),
-    };
-    let mut files: Vec<_> = hosts.iter().filter_map(events_file).collect();
+    let mut kept: HashMap<_, _> =
+        stored.files.into_iter().filter_map(|file| Some(((file.host_id.clone()?, file.table.clone()), file))).collect();
+    let mut files = Vec::new();
+    for Host { entry, new_files, .. } in hosts {
+        files.extend(entry.tables.keys().filter_map(|table| match new_files.iter().find(|(name, _)| name == table) {
+            Some((_, written)) => Some(lake.place(written.clone()?, &job.date, &job.id, Some(&entry.host_id))),
+            None => kept.remove(&(entry.host_id.clone(), table.clone())),
+        }));
+    }
     files.extend(output.tables.into_iter().map(|written| lake.place(written, &job.date, &job.id, None)));
     let entry = CaptureEntry {
         date: job.date.clone(),
@@ -139,20 +119,20 @@ fn record_capture(lake: &mut Lake, job: &CaptureJob, output: CaptureOutput) -> O
         hosts: hosts.iter().map(|host| host.entry.clone()).collect(),
         tables: job.tables.iter().map(|table| (table.name.to_owned(), table.version)).collect(),
         max_steps: job.max_steps,
+        categories: job.categories.clone(),
+        unreadable_hosts: job.unreadable_hosts.clone(),
         files,
     };
     lake.manifest.captures.insert(job.id.clone(), entry);
     Some(report)
 }
 
-/// Rejected files share one file of `diagnostics`. A file leaves it when it is next given and can be read.
+/// Rejected files share one file of `diagnostics`. A file leaves it when it can be read, or is gone.
 fn record_rejections(lake: &mut Lake, sources: &[Source], rejections: &[Rejection]) -> Result<()> {
     let mut rejected = lake.manifest.rejected.clone();
-    let given: HashSet<_> = sources.iter().map(|source| (&*source.place.folder, &*source.place.host)).collect();
-    rejected.retain(|address, entry| {
-        !Path::new(address).parent().is_some_and(|folder| given.contains(&(folder, &entry.host)))
-    });
-    let captures = capture_of_unreadable(&lake.manifest, rejections.iter().map(|rejection| &rejection.path));
+    let given: HashSet<_> = sources.iter().map(|source| source.path.to_string_lossy()).collect();
+    rejected.retain(|address, _| !given.contains(&**address) && Path::new(address).try_exists().unwrap_or(true));
+    let captures = captures_of_unreadable(&lake.manifest, rejections);
     for (Rejection { path, reason }, capture_id) in rejections.iter().zip(captures) {
         let entry = RejectedEntry {
             capture_id,
@@ -162,7 +142,8 @@ fn record_rejections(lake: &mut Lake, sources: &[Source], rejections: &[Rejectio
         };
         rejected.insert(path.to_string_lossy().into_owned(), entry);
     }
-    if rejected == lake.manifest.rejected {
+    let is_intact = lake.manifest.files.iter().all(|file| file.rows == 0 || lake.folder().join(&file.path).exists());
+    if rejected == lake.manifest.rejected && is_intact {
         return Ok(());
     }
     let mut writer = TableWriter::new(Table::named("diagnostics"), lake.staging.clone());

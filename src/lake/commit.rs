@@ -102,7 +102,8 @@ impl Lake {
         let had_files: BTreeSet<_> = self.committed.live_files().map(|file| file.table.clone()).collect();
         let filled: BTreeSet<_> =
             self.manifest.live_files().filter(|file| !is_placeholder(file)).map(|file| file.table.clone()).collect();
-        self.manifest.files.retain(|file| !(is_placeholder(file) && filled.contains(&file.table)));
+        let is_needless = |file: &FileEntry| filled.contains(&file.table) || !self.folder.join(&file.path).exists();
+        self.manifest.files.retain(|file| !(is_placeholder(file) && is_needless(file)));
         let date = self.manifest.captures.values().map(|capture| capture.date.clone()).min();
         let date = date.unwrap_or_else(|| chrono::Utc::now().date_naive().to_string());
         let is_wanted =

@@ -1,6 +1,6 @@
 //! The manifest: the lake's captures, their sources, and the files that are live.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::ErrorKind;
 use std::path::{Component, Path, PathBuf};
 
@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{CONTROL_FOLDER, Table};
 use crate::error::{Doing, Error, Result};
+use crate::stages::categories::Rule;
 
 const FORMAT_VERSION: u32 = 1;
 
@@ -31,6 +32,9 @@ pub struct CaptureEntry {
     /// The version of each table that was computed for it, even if that gave no rows.
     pub tables: BTreeMap<String, u32>,
     pub max_steps: Option<usize>,
+    pub categories: Vec<Rule>,
+    /// The names of its hosts whose files could not be read.
+    pub unreadable_hosts: BTreeSet<String>,
     pub files: Vec<FileEntry>,
 }
 
@@ -45,8 +49,10 @@ pub struct HostEntry {
     pub fingerprint: String,
     pub start_unix_ns: Option<i64>,
     pub stop_unix_ns: Option<i64>,
-    /// The version of `events` that was computed for it.
-    pub events_version: Option<u32>,
+    /// The capture that had a file of the same content first.
+    pub copy_of: Option<String>,
+    /// The version of each table with a file per host that was computed for it.
+    pub tables: BTreeMap<String, u32>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

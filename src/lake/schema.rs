@@ -5,6 +5,7 @@ use std::sync::{Arc, LazyLock};
 use arrow_schema::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use serde::Deserialize;
 
+use crate::stages::state::Part;
 use crate::text::suggest;
 
 macro_rules! declarations {
@@ -14,7 +15,10 @@ macro_rules! declarations {
 static TABLES: LazyLock<Vec<Table>> = LazyLock::new(|| {
     let declarations = declarations!(
         "captures" "sources" "hosts" "devices" "labels" "diagnostics" "events" "op_metrics" "framework_op_stats"
-        "hlo_stats" "kernel_stats" "steps" "device_steps"
+        "hlo_stats" "kernel_stats" "steps" "device_steps" "overview" "recommendations" "input_pipeline" "input_ops"
+        "op_profile" "pod_stats" "memory_allocators" "memory_timeline" "memory_allocations" "tf_functions"
+        "tf_data_iterators" "tf_data_bottlenecks" "device_time" "device_gaps" "module_runs" "collectives" "annotations"
+        "op_categories"
     );
     let parse = |(name, text)| Table { name, ..toml::from_str(text).expect("schemas are built in, and tested") };
     declarations.map(parse).into()
@@ -27,6 +31,12 @@ pub struct Table {
     pub name: &'static str,
     /// Raised when the rows that a capture gives change, so that stale ones are redone.
     pub version: u32,
+    /// The parts of each host's state that it is made from.
+    #[serde(default)]
+    pub needs: Vec<Part>,
+    /// For a table that grows with the events. It is written as a host is read, and is not in its state.
+    #[serde(default)]
+    pub file_per_host: bool,
     pub grain: String,
     pub about: String,
     /// The columns that fit a terminal.
@@ -108,7 +118,7 @@ impl Column {
             ("byte_offset", "bytes"),
             ("flops", "flops"),
             ("_khz", "kilohertz"),
-            ("_percent", "percent"),
+            ("percent", "percent"),
         ];
         units.into_iter().find(|(ending, _)| self.name.ends_with(ending)).map(|(_, unit)| unit)
     }

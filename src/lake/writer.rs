@@ -1,4 +1,4 @@
-//! Writes a table row by row. Only `events` is too large for this.
+//! Writes a table row by row. Only `events` needs a faster way.
 
 use std::fs::File;
 use std::sync::Arc;

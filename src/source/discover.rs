@@ -40,10 +40,10 @@ pub fn discover(paths: &[PathBuf]) -> Result<(Vec<Source>, Vec<Rejection>)> {
             match describe(entry.path()) {
                 Err(error) => reject(entry.path(), error),
                 Ok(source) => {
-                    // Of a file and its compressed twin, the plain one sorts first, and is faster to read.
-                    let key = (source.place.folder.clone(), source.place.host.clone());
-                    let rank = |source: &Source| (source.size == 0, source.path.clone());
-                    if sources.get(&key).is_none_or(|twin| rank(&source) < rank(twin)) {
+                    // A link beside its target, as in a folder named `latest`, is the same host's same file.
+                    let key = (source.path.canonicalize().unwrap_or(source.path.clone()), source.place.host.clone());
+                    let rank = |source: &Source| (source.path != key.0, source.path.clone());
+                    if sources.get(&key).is_none_or(|other| rank(&source) < rank(other)) {
                         sources.insert(key, source);
                     }
                 }
@@ -56,7 +56,9 @@ pub fn discover(paths: &[PathBuf]) -> Result<(Vec<Source>, Vec<Rejection>)> {
             "found no *.xplane.pb or *.xspace.pb file under {paths}; give the profiler's log folder, or name a file itself"
         )));
     }
-    Ok((sources.into_values().collect(), rejections.into_values().collect()))
+    let mut sources: Vec<_> = sources.into_values().collect();
+    sources.sort_by(|a, b| a.path.cmp(&b.path));
+    Ok((sources, rejections.into_values().collect()))
 }
 
 /// For a file that the lake knows and that was not among a run's inputs.

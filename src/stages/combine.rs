@@ -2,14 +2,29 @@
 
 use std::collections::BTreeMap;
 
+use super::op_profile::OpProfile;
 use super::ops::name::is_outside_compiled;
 use super::ops::{Metrics, Op, OpRow, Placement};
+use super::state::HostState;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct FrameworkOp {
     pub placement: Placement,
     pub name: String,
     pub op_type: Option<String>,
+}
+
+#[derive(Default)]
+pub struct CombinedOps {
+    pub framework: FrameworkOps,
+    pub profile: OpProfile,
+}
+
+impl CombinedOps {
+    pub fn merge(&mut self, host: &HostState) {
+        self.framework.merge(&host.ops.rows);
+        self.profile.merge(&host.ops, &host.survey.devices);
+    }
 }
 
 #[derive(Default)]

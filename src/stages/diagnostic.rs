@@ -19,7 +19,14 @@ pub enum Kind {
     UnnamedEvents,
     NegativeDuration,
     DamagedProgram,
-    MissingEvents,
+    MissingRows,
+    MissingHost,
+    Copy,
+    Compilation,
+    NoDevice,
+    NoDeviceEvents,
+    MissingDevices,
+    FewSteps,
     NoSteps,
     OverlappingSteps,
     NoCommonStep,
@@ -30,6 +37,14 @@ pub enum Kind {
 impl Kind {
     pub fn says(self, message: impl Into<String>) -> Diagnostic {
         Diagnostic { kind: self, message: message.into() }
+    }
+
+    /// Whether it means that some of what ran is not in the tables.
+    pub fn is_data_loss(self) -> bool {
+        matches!(
+            self,
+            Self::ProfilerError | Self::Empty | Self::DroppedEvents | Self::MissingHost | Self::NoDeviceEvents
+        )
     }
 
     pub fn name_and_severity(self) -> (&'static str, &'static str) {
@@ -43,8 +58,15 @@ impl Kind {
             Self::UnnamedEvents => ("unnamed_events", "warning"),
             Self::NegativeDuration => ("negative_duration", "warning"),
             Self::DamagedProgram => ("damaged_program", "warning"),
-            Self::MissingEvents => ("missing_events", "warning"),
-            Self::NoSteps => ("no_steps", "info"),
+            Self::MissingRows => ("missing_rows", "warning"),
+            Self::MissingHost => ("missing_host", "warning"),
+            Self::Copy => ("copy", "info"),
+            Self::Compilation => ("compilation", "warning"),
+            Self::NoDevice => ("no_device", "info"),
+            Self::NoDeviceEvents => ("no_device", "warning"),
+            Self::MissingDevices => ("missing_devices", "warning"),
+            Self::FewSteps => ("few_steps", "warning"),
+            Self::NoSteps => ("no_steps", "warning"),
             Self::OverlappingSteps => ("overlapping_steps", "warning"),
             Self::NoCommonStep => ("no_common_step", "warning"),
             Self::AlignedByPosition => ("aligned_by_position", "warning"),

@@ -13,6 +13,9 @@ use crate::xspace::{EventRef, Key, Keys, LineKind};
 
 pub const KEYS: Keys = Keys::of(&[Key::KernelDetails, Key::Occupancy, Key::Equation]);
 
+/// More than any GPU gives a thread. Some AMD recorders write garbage in this place.
+const MAX_REGISTERS: i64 = 1024;
+
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Archive, Serialize, Deserialize)]
 pub struct Kernel {
     pub name: String,
@@ -108,10 +111,16 @@ fn describe(event: EventRef, op: &Op) -> (Kernel, Launches) {
     let op_name = op.framework_name.clone().or_else(|| op.is_hlo.then(|| op.name.clone()));
     let equation = event.text(Key::Equation).unwrap_or_default();
     let is_op_eligible = is_eligible(op.framework_name.as_deref().unwrap_or_default(), op, &equation);
-    let occupancy_percent = event.get(Key::Occupancy).and_then(|value| value.float()).or(occupancy);
+    let occupancy_percent =
+        event.get(Key::Occupancy).and_then(|value| value.float()).filter(is_occupancy).or(occupancy);
     let launches =
         Launches { count: 0, total_ps: 0, min_ps: i64::MAX, max_ps: i64::MIN, occupancy_percent, is_op_eligible };
     (Kernel { name: event.metadata().name.to_string(), op_name, ..shape }, launches)
+}
+
+/// A kernel that ran had some. Recorders write 0 when they did not work it out.
+fn is_occupancy(percent: &f64) -> bool {
+    *percent > 0.0 && *percent <= 100.0
 }
 
 fn parse_details(details: &str) -> (Kernel, Option<f64>) {
@@ -124,12 +133,11 @@ fn parse_details(details: &str) -> (Kernel, Option<f64>) {
         match key {
             "grid" => kernel.grid = dimensions(),
             "block" => kernel.block = dimensions(),
-            "regs" => kernel.registers = value.parse().ok(),
+            "regs" => kernel.registers = value.parse().ok().filter(|count| (1..=MAX_REGISTERS).contains(count)),
             "static_shared" => kernel.static_shared_bytes = value.parse().ok(),
             "dynamic_shared" => kernel.dynamic_shared_bytes = value.parse().ok(),
             "shm" | "group_mem" => kernel.shared_bytes = value.parse().ok(),
-            // A kernel that ran had some occupancy. Recorders write 0 when they did not work it out.
-            "occ_pct" => occupancy = value.parse().ok().filter(|percent: &f64| percent.is_finite() && *percent > 0.0),
+            "occ_pct" => occupancy = value.parse().ok().filter(is_occupancy),
             _ => {}
         }
     }
@@ -178,7 +186,8 @@ mod tests {
             parse_details("regs:32 static_shared:16 dynamic_shared:48\ngrid:4,2,1 block:128 occ_pct:50.5");
         assert_eq!((new.registers, new.shared_bytes, occupancy), (Some(32), Some(64), Some(50.5)));
         assert_eq!((new.grid, new.block), (Some([4, 2, 1]), Some([128, 1, 1])));
-        let (amd, occupancy) = parse_details(" grid:8,1,1 block:x private_mem:0 group_mem:512 occ_pct:0");
+        let (amd, occupancy) =
+            parse_details(" regs:2191500000 grid:8,1,1 block:x private_mem:0 group_mem:512 occ_pct:0");
         assert_eq!((amd.registers, amd.block, amd.shared_bytes, occupancy), (None, None, Some(512), None));
     }
 

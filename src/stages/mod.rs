@@ -1,18 +1,30 @@
 //! The stages that turn events into partial states, and the merges that combine hosts.
 
 pub mod alignment;
+pub mod annotations;
+pub mod categories;
 pub mod combine;
 pub mod diagnostic;
+pub mod functions;
 pub mod grouping;
 pub mod kernels;
+pub mod memory;
+pub mod op_profile;
 pub mod ops;
+pub mod overview;
+pub mod quality;
+pub mod recommendations;
 pub mod reorder;
 pub mod state;
 pub mod steps;
 pub mod survey;
 pub mod tf_data;
+pub mod timeline;
 mod windows;
 
+use std::sync::Arc;
+
+use foldhash::HashMap;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::flow::Rows;
@@ -53,4 +65,33 @@ impl<T: Copy> PerName<T> {
         }
         &mut self.facts
     }
+}
+
+/// Gives each distinct text a number, so that records can be small and plain.
+#[derive(Default)]
+pub struct Names {
+    texts: Vec<Arc<str>>,
+    numbers: HashMap<Arc<str>, u32>,
+}
+
+impl Names {
+    pub const NONE: u32 = u32::MAX;
+
+    pub fn number(&mut self, text: &str) -> u32 {
+        self.numbers.get(text).copied().unwrap_or_else(|| {
+            let (text, number) = (Arc::<str>::from(text), self.texts.len() as u32);
+            self.texts.push(text.clone());
+            self.numbers.insert(text, number);
+            number
+        })
+    }
+
+    pub fn get(&self, number: u32) -> Option<&str> {
+        self.texts.get(number as usize).map(|text| &**text)
+    }
+}
+
+/// Unknown when there is no whole.
+pub fn percent(part: i128, whole: i128) -> Option<f64> {
+    (whole > 0).then(|| 100.0 * part as f64 / whole as f64)
 }

@@ -1,43 +1,66 @@
-//! A host's partial state: all that the tables need of its file, except its events.
+//! A host's partial state: all that the tables need of its file, except those with a row for each event or call.
 
 use std::sync::Arc;
 
 use rkyv::{Archive, Deserialize, Serialize};
 
+use super::annotations::Annotation;
 use super::diagnostic::Diagnostic;
+use super::functions::FunctionCalls;
 use super::kernels::KernelRows;
-use super::ops::{OpRow, Ops};
+use super::memory::Allocator;
+use super::ops::Ops;
 use super::steps::Step;
 use super::survey::Survey;
+use super::tf_data::InputPipeline;
+use super::timeline::DeviceTime;
 
-/// Which of a state's optional parts are computed.
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub struct Parts {
-    pub ops: bool,
-    pub kernels: bool,
-    pub steps: bool,
+/// A part of a state that is computed only if some table needs it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Archive, Serialize, Deserialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Part {
+    Ops,
+    Kernels,
+    Steps,
+    Timeline,
+    Memory,
+    Functions,
+    TfData,
+    Annotations,
 }
 
-#[derive(Archive, Serialize, Deserialize)]
+/// A part that was not computed is empty.
+#[derive(Clone, Default, Archive, Serialize, Deserialize)]
 pub struct HostState {
+    pub parts: Vec<Part>,
     pub survey: Arc<Survey>,
-    pub ops: Option<Arc<Ops>>,
-    pub kernels: Option<Arc<KernelRows>>,
-    pub steps: Option<Arc<Vec<Step>>>,
+    pub ops: Arc<Ops>,
+    pub kernels: Arc<KernelRows>,
+    pub steps: Arc<Vec<Step>>,
+    pub device_times: Arc<Vec<DeviceTime>>,
+    pub allocators: Arc<Vec<Allocator>>,
+    pub functions: Arc<Vec<FunctionCalls>>,
+    pub input_pipelines: Arc<Vec<InputPipeline>>,
+    pub annotations: Arc<Vec<Annotation>>,
 }
 
 impl HostState {
-    pub fn has(&self, parts: Parts) -> bool {
-        self.ops.is_some() >= parts.ops
-            && self.kernels.is_some() >= parts.kernels
-            && self.steps.is_some() >= parts.steps
-    }
-
-    pub fn op_rows(&self) -> &[OpRow] {
-        self.ops.as_ref().map_or(&[], |ops| &ops.rows)
+    pub fn has(&self, parts: &[Part]) -> bool {
+        parts.iter().all(|part| self.parts.contains(part))
     }
 
     pub fn diagnostics(&self) -> impl Iterator<Item = &Diagnostic> {
-        self.survey.diagnostics.iter().chain(self.ops.iter().flat_map(|ops| &ops.diagnostics))
+        self.survey.diagnostics.iter().chain(&self.ops.diagnostics)
+    }
+
+    /// Without the parts that are large and are merged or written as each host arrives.
+    pub fn summary(&self) -> Self {
+        Self {
+            ops: Arc::default(),
+            kernels: Arc::default(),
+            allocators: Arc::default(),
+            annotations: Arc::default(),
+            ..self.clone()
+        }
     }
 }

@@ -6,9 +6,11 @@ use rkyv::{Archive, Deserialize, Serialize};
 
 use super::diagnostic::{Diagnostic, Kind};
 use crate::error::Result;
-use crate::xspace::{Batch, Dictionary, Index, LineKind, Plane, PlaneKind, Role};
+use crate::xspace::{Batch, Dictionary, Index, Key, Keys, LineKind, Plane, PlaneKind, Role};
 
-#[derive(Archive, Serialize, Deserialize)]
+const ACCELERATOR_KEYS: Keys = Keys::of(&[Key::CorrelationId, Key::IndexOnHost, Key::QueueId]);
+
+#[derive(Default, Archive, Serialize, Deserialize)]
 pub struct Survey {
     pub hostname: Option<String>,
     pub start_unix_ns: Option<i64>,
@@ -17,6 +19,8 @@ pub struct Survey {
     /// From the first event's start to the last one's end.
     pub extent: Option<(i64, i64)>,
     pub devices: Vec<Device>,
+    /// Whether the host shows that it used an accelerator, even if none was recorded.
+    pub expects_devices: bool,
     pub diagnostics: Vec<Diagnostic>,
 }
 
@@ -33,8 +37,27 @@ pub struct Device {
     pub memory_bytes: Option<i64>,
     pub memory_bytes_per_second: Option<f64>,
     pub peak_flops_per_second: Option<f64>,
+    /// Peak rates of reading and of writing on-chip memory.
+    pub on_chip_bytes_per_second: [Option<f64>; 2],
     pub event_count: u64,
     pub extent: Option<(i64, i64)>,
+}
+
+impl Survey {
+    /// The GPUs and TPU cores that recorded events.
+    pub fn active_devices(&self) -> impl Iterator<Item = &Device> {
+        self.devices.iter().filter(|device| device.event_count > 0 && device.kind != "sparse_core")
+    }
+}
+
+impl Device {
+    /// Its model, or as much of that as is known.
+    pub fn description(&self) -> String {
+        let version = self.compute_capability.as_ref().map(|version| format!("({version})"));
+        let parts = [self.vendor.clone(), Some(self.kind.to_uppercase()), version];
+        let generic = || parts.into_iter().flatten().collect::<Vec<_>>().join(" ");
+        self.model.clone().filter(|_| self.kind != "sparse_core").unwrap_or_else(generic)
+    }
 }
 
 #[derive(Clone, Default)]
@@ -43,6 +66,9 @@ struct Tally {
     unnamed: u64,
     negative: u64,
     drops: u64,
+    compilations: u64,
+    /// The line and the end of the last one. Those inside it are its parts.
+    compiling_until: Option<(usize, i64)>,
 }
 
 pub struct Surveyor {
@@ -62,6 +88,10 @@ impl Surveyor {
             tally.unnamed += u64::from(event.name == Dictionary::MISSING);
             tally.negative += u64::from(event.duration < 0);
             tally.drops += u64::from(event.role == Role::BuffersDropped);
+            if event.role == Role::Compilation && tally.compiling_until < Some((batch.line_number, event.end())) {
+                tally.compilations += 1;
+                tally.compiling_until = Some((batch.line_number, event.end()));
+            }
             if event.has_start() {
                 (first, last) = (first.min(event.start), last.max(event.end()));
             }
@@ -92,6 +122,10 @@ impl Surveyor {
             start_unix_ns: index.clock.start_unix_ns,
             stop_unix_ns: index.clock.stop_unix_ns,
             event_count,
+            expects_devices: index
+                .planes
+                .iter()
+                .any(|plane| plane.kind.is_device() || plane.dictionary.keys.has_any(ACCELERATOR_KEYS)),
             extent: self.planes.iter().filter_map(|tally| tally.extent).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))),
             devices: planes()
                 .filter(|(plane, _)| plane.kind.is_device())
@@ -105,6 +139,11 @@ impl Surveyor {
 fn doubts(plane: &Plane, tally: &Tally) -> impl Iterator<Item = Diagnostic> {
     let stated_drops = plane.dictionary.plane_stat("dropped_traces").and_then(|count| count.int()).unwrap_or(0);
     let counts = [
+        (
+            Kind::Compilation,
+            tally.compilations,
+            "compilations ran during the capture and slowed it; profile after warm-up",
+        ),
         (Kind::UnnamedEvents, tally.unnamed, "events have no name in the dictionary"),
         (Kind::NegativeDuration, tally.negative, "events end before they start, and count as zero time"),
         (Kind::DroppedEvents, tally.drops, "spans of the trace were dropped by the profiler, so totals are too low"),
@@ -125,21 +164,42 @@ fn device(plane: &Plane, tally: &Tally) -> Device {
         PlaneKind::SparseCore => ("sparse_core", Some("Google")),
         _ => ("tpu", Some("Google")),
     };
+    let vendor = text("device_vendor").or(usual_vendor.map(str::to_owned));
+    let capability = int("compute_cap_major").map(|major| (major, int("compute_cap_minor").unwrap_or(0)));
+    let gpu_flops = || {
+        Some(flops_per_core_cycle(vendor.as_deref()?, capability?)? * float("core_count")? * float("clock_rate")? * 1e3)
+    };
+    let peak_flops_per_second = float("peak_teraflops_per_second").map(|teraflops| teraflops * 1e12).or_else(gpu_flops);
+    let on_chip = ["peak_sram_rd_bw_gigabytes_per_second", "peak_sram_wr_bw_gigabytes_per_second"];
     let hbm_bandwidth = || Some(float("peak_hbm_bw_gigabytes_per_second")? * 1e9);
     Device {
         name: plane.name.clone(),
         kind: kind.into(),
         ordinal: plane.ordinal(),
-        vendor: text("device_vendor").or(usual_vendor.map(str::to_owned)),
+        vendor,
         model: text("device_type_string").or_else(|| text("gpu_device_name")),
-        compute_capability: int("compute_cap_major")
-            .map(|major| format!("{major}.{}", int("compute_cap_minor").unwrap_or(0))),
+        compute_capability: capability.map(|(major, minor)| format!("{major}.{minor}")),
         core_count: int("core_count"),
         clock_khz: int("clock_rate"),
         memory_bytes: int("memory_size"),
         memory_bytes_per_second: float("memory_bandwidth").or_else(hbm_bandwidth),
-        peak_flops_per_second: float("peak_teraflops_per_second").map(|teraflops| teraflops * 1e12),
+        peak_flops_per_second,
+        on_chip_bytes_per_second: on_chip.map(|name| Some(float(name)? * 1e9)),
         event_count: plane.event_count,
         extent: tally.extent,
     }
+}
+
+/// With 16-bit inputs, on chips that have matrix units. `None` for a chip newer than any listed.
+fn flops_per_core_cycle(vendor: &str, capability: (i64, i64)) -> Option<f64> {
+    Some(match (&*vendor.to_lowercase(), capability) {
+        ("nvidia", (2, _)) => 64.0,
+        ("nvidia", (3 | 4, _)) => 384.0,
+        ("nvidia", (5 | 6, _)) => 256.0,
+        ("nvidia", (8, 0..=5)) | ("amd", (9, 4)) => 2048.0,
+        ("nvidia", (7 | 8, _)) | ("amd", (9, 0)) => 1024.0,
+        ("nvidia", (9, _)) | ("amd", (9, 5)) => 4096.0,
+        ("nvidia", (10, _)) => 8192.0,
+        _ => return None,
+    })
 }

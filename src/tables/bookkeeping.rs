@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use super::{Capture, host_key};
 use crate::error::Result;
-use crate::lake::{Cell, HostEntry, RejectedEntry, TableWriter, row};
-use crate::stages::diagnostic::{Diagnostic, Kind};
+use crate::lake::{Cell, RejectedEntry, TableWriter, row};
+use crate::stages::diagnostic::Kind;
 
 pub fn captures(writer: &mut TableWriter, capture_id: &str, capture: &Capture) -> Result<()> {
-    let (surveys, alignment) = (|| capture.hosts.iter().map(|host| &host.survey), capture.alignment.as_ref());
+    let (surveys, alignment) = (|| capture.hosts.iter().map(|host| &host.state.survey), capture.alignment.as_ref());
     writer.push(&[&row![
         capture_id: capture_id,
         root: &capture.root,
@@ -16,6 +16,7 @@ pub fn captures(writer: &mut TableWriter, capture_id: &str, capture: &Capture) -
         host_count: capture.hosts.len(),
         device_count: surveys().map(|survey| survey.devices.len()).sum::<usize>(),
         event_count: surveys().map(|survey| survey.event_count).sum::<u64>(),
+        quality: capture.quality(),
         step_status: alignment.map(|alignment| alignment.status()),
         alignment: alignment.and_then(|alignment| Some(alignment.method?.name())),
         chief_host_id: alignment.and_then(|alignment| Some(&capture.hosts[alignment.chief?].entry.host_id)),
@@ -33,7 +34,7 @@ pub fn sources(writer: &mut TableWriter, capture_id: &str, capture: &Capture) ->
 
 pub fn hosts(writer: &mut TableWriter, capture_id: &str, capture: &Capture) -> Result<()> {
     capture.hosts.iter().try_for_each(|host| {
-        let survey = &host.survey;
+        let survey = &host.state.survey;
         let cells = row![
             hostname: &survey.hostname,
             rank: &host.entry.rank,
@@ -50,7 +51,7 @@ pub fn hosts(writer: &mut TableWriter, capture_id: &str, capture: &Capture) -> R
 
 pub fn devices(writer: &mut TableWriter, capture_id: &str, capture: &Capture) -> Result<()> {
     let mut devices =
-        capture.hosts.iter().flat_map(|host| host.survey.devices.iter().map(move |device| (host, device)));
+        capture.hosts.iter().flat_map(|host| host.state.survey.devices.iter().map(move |device| (host, device)));
     devices.try_for_each(|(host, device)| {
         let cells = row![
             device: &device.name,
@@ -79,18 +80,8 @@ pub fn labels(writer: &mut TableWriter, capture_id: &str, capture: &Capture) -> 
         .try_for_each(|(key, value)| writer.push(&[&row![capture_id: capture_id, key: key, value: value]]))
 }
 
-impl Capture {
-    pub fn all_diagnostics(&self) -> impl Iterator<Item = (Option<&HostEntry>, &Diagnostic)> {
-        let of_hosts = self
-            .hosts
-            .iter()
-            .flat_map(|host| host.diagnostics.iter().map(|diagnostic| (Some(&host.entry), diagnostic)));
-        of_hosts.chain(self.diagnostics.iter().map(|diagnostic| (None, diagnostic)))
-    }
-}
-
 pub fn diagnostics(writer: &mut TableWriter, capture_id: &str, capture: &Capture) -> Result<()> {
-    capture.all_diagnostics().try_for_each(|(host, diagnostic)| {
+    capture.diagnostics().try_for_each(|(host, diagnostic)| {
         let key =
             row![capture_id: capture_id, host: host.map(|host| &host.host), host_id: host.map(|host| &host.host_id)];
         let path = host.map_or(&capture.root, |host| &host.address);

@@ -1,39 +1,22 @@
 //! Fills each table's columns from the stages' results.
 
 pub mod bookkeeping;
+mod capture;
 pub mod events;
+pub mod host_code;
+pub mod input;
+pub mod memory;
 pub mod ops;
+pub mod overview;
 pub mod steps;
+pub mod timeline;
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+pub use capture::{Capture, Host};
 
-use crate::lake::{Cell, HostEntry, Written, row};
-use crate::stages::alignment::Alignment;
-use crate::stages::diagnostic::Diagnostic;
-use crate::stages::steps::Step;
-use crate::stages::survey::Survey;
+use crate::lake::{Cell, HostEntry, row};
 
-/// What is kept of every host until its capture is finished.
-pub struct HostSummary {
-    pub entry: HostEntry,
-    pub survey: Arc<Survey>,
-    pub steps: Arc<Vec<Step>>,
-    pub diagnostics: Vec<Diagnostic>,
-    /// `None` if its events stay as the lake has them. A host with no events has no file.
-    pub new_events: Option<Option<Written>>,
-}
+type Cells<'a, const N: usize> = [(&'static str, Cell<'a>); N];
 
-pub struct Capture {
-    pub root: String,
-    pub labels: BTreeMap<String, String>,
-    pub hosts: Vec<HostSummary>,
-    /// `None` if the pipeline computes no steps.
-    pub alignment: Option<Alignment>,
-    /// Those that concern no single host.
-    pub diagnostics: Vec<Diagnostic>,
-}
-
-fn host_key<'a>(capture_id: &'a str, host: &'a HostEntry) -> [(&'static str, Cell<'a>); 3] {
+fn host_key<'a>(capture_id: &'a str, host: &'a HostEntry) -> Cells<'a, 3> {
     row![capture_id: capture_id, host: &host.host, host_id: &host.host_id]
 }

@@ -1,14 +1,12 @@
 //! The tables of ops and kernels.
 
-use super::host_key;
+use super::{Cells, Host, host_key};
 use crate::error::Result;
-use crate::lake::{Cell, HostEntry, TableWriter, row};
-use crate::stages::combine::{FrameworkOps, hlo_ops, is_outside_compiled_op};
+use crate::lake::{TableWriter, row};
+use crate::stages::combine::{CombinedOps, hlo_ops, is_outside_compiled_op};
 use crate::stages::kernels::{Kernels, uses_tensor_cores};
 use crate::stages::ops::name::{display_name, is_embedding, is_infeed, split_scope};
 use crate::stages::ops::{Metrics, Op, OpRow};
-
-type Cells<'a, const N: usize> = [(&'static str, Cell<'a>); N];
 
 fn program(op: &Op) -> Cells<'_, 3> {
     row![
@@ -22,7 +20,7 @@ fn framework(op: &Op) -> Cells<'_, 2> {
     row![framework_op: &op.framework_name, framework_type: &op.framework_type]
 }
 
-fn times(metrics: &Metrics) -> Cells<'static, 3> {
+pub(super) fn times(metrics: &Metrics) -> Cells<'static, 3> {
     row![occurrences: metrics.occurrences, total_ps: metrics.total_ps, self_ps: metrics.self_ps]
 }
 
@@ -37,10 +35,10 @@ fn costs(metrics: &Metrics) -> Cells<'static, 3> {
     row![flops: double(metrics.flops), model_flops: double(metrics.model_flops), bytes_accessed: double(metrics.bytes_accessed)]
 }
 
-pub fn op_metrics(writer: &mut TableWriter, capture_id: &str, host: &HostEntry, rows: &[OpRow]) -> Result<()> {
-    rows.iter().try_for_each(|OpRow { device, op, metrics }| {
+pub fn op_metrics(writer: &mut TableWriter, capture_id: &str, host: &Host) -> Result<()> {
+    host.state.ops.rows.iter().try_for_each(|OpRow { device, op, metrics, .. }| {
         writer.push(&[
-            &host_key(capture_id, host),
+            &host_key(capture_id, &host.entry),
             &row![placement: op.placement.name(), device: device, name: &op.name, category: &op.category],
             &program(op),
             &framework(op),
@@ -53,10 +51,10 @@ pub fn op_metrics(writer: &mut TableWriter, capture_id: &str, host: &HostEntry, 
     })
 }
 
-pub fn hlo_stats(writer: &mut TableWriter, capture_id: &str, host: &HostEntry, rows: &[OpRow]) -> Result<()> {
-    hlo_ops(rows).try_for_each(|(op, metrics, device_count)| {
+pub fn hlo_stats(writer: &mut TableWriter, capture_id: &str, host: &Host) -> Result<()> {
+    hlo_ops(&host.state.ops.rows).try_for_each(|(op, metrics, device_count)| {
         writer.push(&[
-            &host_key(capture_id, host),
+            &host_key(capture_id, &host.entry),
             &row![placement: op.placement.name()],
             &program(op),
             &row![hlo_op: &op.name, category: &op.category, hlo_text: &op.hlo_text, deduplicated_name: &op.deduplicated_name],
@@ -70,8 +68,8 @@ pub fn hlo_stats(writer: &mut TableWriter, capture_id: &str, host: &HostEntry, r
     })
 }
 
-pub fn framework_op_stats(writer: &mut TableWriter, capture_id: &str, ops: &FrameworkOps) -> Result<()> {
-    ops.0.iter().try_for_each(|(op, (metrics, is_outside_compiled))| {
+pub fn framework_op_stats(writer: &mut TableWriter, capture_id: &str, ops: &CombinedOps) -> Result<()> {
+    ops.framework.0.iter().try_for_each(|(op, (metrics, is_outside_compiled))| {
         let op_type = op.op_type.as_deref();
         let names = row![
             capture_id: capture_id,

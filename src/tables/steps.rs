@@ -1,23 +1,26 @@
 //! The tables of steps.
 
-use super::{Capture, HostSummary, host_key};
+use super::{Capture, Host, host_key};
 use crate::error::Result;
 use crate::lake::{Cell, TableWriter, row};
+use crate::stages::overview::Shares;
 use crate::stages::steps::{Breakdown, Step, Work};
+use crate::stages::survey::Device;
 
 struct Placed<'a> {
-    host: &'a HostSummary,
+    host: &'a Host,
     step: &'a Step,
     next: Option<&'a Step>,
+    aligned: Option<u32>,
     key: [(&'static str, Cell<'a>); 3],
 }
 
 fn placed_steps(capture: &Capture) -> impl Iterator<Item = Placed<'_>> {
     let numbers = capture.alignment.iter().flat_map(|alignment| &alignment.numbers);
     capture.hosts.iter().zip(numbers).flat_map(|(host, aligned)| {
-        host.steps.iter().enumerate().map(move |(at, step)| {
+        host.state.steps.iter().enumerate().map(move |(at, step)| {
             let key = row![step: at, step_num: step.step_num, aligned_step: aligned[at]];
-            Placed { host, step, next: host.steps.get(at + 1), key }
+            Placed { host, step, next: host.state.steps.get(at + 1), aligned: aligned[at], key }
         })
     })
 }
@@ -34,7 +37,7 @@ fn shared_parts(breakdown: &Breakdown) -> [(&'static str, Cell<'static>); 6] {
 }
 
 pub fn steps(writer: &mut TableWriter, capture_id: &str, capture: &Capture) -> Result<()> {
-    placed_steps(capture).try_for_each(|Placed { host, step, next, key }| {
+    placed_steps(capture).try_for_each(|Placed { host, step, next, key, .. }| {
         let timing = row![
             name: &step.name,
             source: step.source.name(),
@@ -57,10 +60,10 @@ pub fn steps(writer: &mut TableWriter, capture_id: &str, capture: &Capture) -> R
 }
 
 pub fn device_steps(writer: &mut TableWriter, capture_id: &str, capture: &Capture) -> Result<()> {
-    placed_steps(capture).try_for_each(|Placed { host, step, next, key }| {
+    placed_steps(capture).try_for_each(|Placed { host, step, next, key, .. }| {
         step.devices.iter().try_for_each(|on_device| {
             let next = next.and_then(|next| next.devices.iter().find(|other| other.device == on_device.device));
-            let (device, breakdown) = (&host.survey.devices[on_device.device as usize], &on_device.breakdown);
+            let (device, breakdown) = (&host.state.survey.devices[on_device.device as usize], &on_device.breakdown);
             let timing = row![
                 start_ps: on_device.start,
                 duration_ps: on_device.duration,
@@ -72,6 +75,68 @@ pub fn device_steps(writer: &mut TableWriter, capture_id: &str, capture: &Captur
                 row![host_to_device_ps: breakdown.get(Work::HostToDevice), idle_ps: breakdown.idle(on_device.duration)];
             let (host_key, device) = (host_key(capture_id, &host.entry), row![device: &device.name]);
             writer.push(&[&host_key, &device, &key, &timing, &shared_parts(breakdown), &other_parts])
+        })
+    })
+}
+
+pub fn input_pipeline(writer: &mut TableWriter, capture_id: &str, capture: &Capture) -> Result<()> {
+    placed_steps(capture).try_for_each(|Placed { host, step, key, .. }| {
+        let (breakdown, shares) = (&step.breakdown, Shares::of(&[step]));
+        let cells = row![
+            is_incomplete: step.is_incomplete,
+            step_ps: step.duration,
+            input_ps: breakdown.input(),
+            output_ps: breakdown.get(Work::DeviceToHost),
+            device_compute_ps: breakdown.device_compute(),
+            collective_ps: breakdown.get(Work::Collective),
+            kernel_launch_ps: breakdown.get(Work::Launch),
+            host_compute_ps: breakdown.get(Work::HostCompute),
+            other_ps: breakdown.idle(step.duration) + breakdown.other_copies().unwrap_or(0),
+            input_percent: shares.input,
+            verdict: shares.input_verdict(),
+        ];
+        writer.push(&[&host_key(capture_id, &host.entry), &key, &cells])
+    })
+}
+
+/// A step on each of its devices, or on the host if it has none.
+fn cores<'a>(host: &'a Host, step: &'a Step) -> impl Iterator<Item = (Option<&'a Device>, i64, &'a Breakdown)> {
+    let survey = &host.state.survey;
+    let devices =
+        step.devices.iter().map(|core| (Some(&survey.devices[core.device as usize]), core.duration, &core.breakdown));
+    devices.chain(survey.active_devices().next().is_none().then_some((None, step.duration, &step.breakdown)))
+}
+
+pub fn pod_stats(writer: &mut TableWriter, capture_id: &str, capture: &Capture) -> Result<()> {
+    let mut least_collective = vec![i64::MAX; capture.alignment.as_ref().map_or(0, |alignment| alignment.common)];
+    for Placed { host, step, aligned, .. } in placed_steps(capture) {
+        let least = cores(host, step).filter_map(|(.., breakdown)| breakdown.get(Work::Collective)).min();
+        if let Some((aligned, least)) = aligned.zip(least) {
+            least_collective[aligned as usize] = least.min(least_collective[aligned as usize]);
+        }
+    }
+    placed_steps(capture).try_for_each(|Placed { host, step, aligned, key, .. }| {
+        cores(host, step).try_for_each(|(device, duration, breakdown)| {
+            let collective = breakdown.get(Work::Collective);
+            let parts = [
+                ("compute_ps", breakdown.device_compute().or(breakdown.get(Work::HostCompute))),
+                ("collective_ps", collective),
+                ("input_ps", breakdown.input()),
+                ("output_ps", breakdown.get(Work::DeviceToHost)),
+                ("copy_ps", breakdown.other_copies()),
+                ("idle_ps", Some(breakdown.idle(duration))),
+            ];
+            let bottleneck =
+                parts.iter().rev().max_by_key(|(_, time)| *time).and_then(|(column, _)| column.strip_suffix("_ps"));
+            let wait = collective.zip(aligned).map(|(time, aligned)| time - least_collective[aligned as usize]);
+            writer.push(&[
+                &host_key(capture_id, &host.entry),
+                &row![device: device.map(|device| &device.name), ordinal: device.and_then(|device| device.ordinal)],
+                &key,
+                &row![is_incomplete: step.is_incomplete, duration_ps: duration],
+                &parts.map(|(column, time)| (column, time.into())),
+                &row![collective_wait_ps: wait, bottleneck: bottleneck],
+            ])
         })
     })
 }

@@ -17,7 +17,7 @@ pub(super) const EVENT: u64 = tag(4, BYTES);
 pub struct Index {
     pub data: Data,
     pub planes: Vec<Plane>,
-    /// In reading order: by plane, then by kind.
+    /// In reading order: by plane with the host last, then by kind.
     pub lines: Vec<Line>,
     pub clock: Clock,
     pub errors: Vec<String>,
@@ -137,7 +137,7 @@ impl Index {
         let environment = planes.iter().find(|plane| plane.kind == PlaneKind::Environment);
         let mut clock = environment.map(|plane| Clock::stated_by(&plane.dictionary)).unwrap_or_default();
         lines.retain(|line| !line.chunks.is_empty());
-        lines.sort_by_key(|line| (line.plane, line.kind));
+        lines.sort_by_key(|line| (planes[line.plane].kind == PlaneKind::Host, line.plane, line.kind));
         // Unix time in picoseconds overflows, so the start is taken off while it is still in nanoseconds.
         let earliest = lines.iter().map(|line| line.timestamp_ns).filter(|ns| *ns >= UNIX_TIME_NS).min();
         clock.start_unix_ns = clock.start_unix_ns.or(earliest);

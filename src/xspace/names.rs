@@ -39,6 +39,8 @@ pub enum LineKind {
     TpuSteps,
     TpuModules,
     TpuOps,
+    /// Spans from an op that starts a transfer to the op that waits for it.
+    TpuAsyncOps,
     Thread,
     Stream,
     /// Made from other lines by an older converter. Counting it would count time twice.
@@ -55,6 +57,7 @@ impl LineKind {
             (PlaneKind::Tpu, "Steps") | (PlaneKind::SparseCore, "Sparse Core Steps") => Self::TpuSteps,
             (PlaneKind::Tpu, "XLA Modules") | (PlaneKind::SparseCore, "Sparse Core Modules") => Self::TpuModules,
             (PlaneKind::Tpu, "XLA Ops") | (PlaneKind::SparseCore, "Sparse Core Ops") => Self::TpuOps,
+            (PlaneKind::Tpu, "Async XLA Ops") => Self::TpuAsyncOps,
             (PlaneKind::Host, _) if has_derived_id && is_derived_name(name) => Self::Derived,
             (PlaneKind::Host, _) => Self::Thread,
             _ if has_derived_id => Self::Derived,
@@ -95,12 +98,18 @@ pub enum Role {
     Produce,
     Consume,
     BuffersDropped,
+    Allocation,
+    Deallocation,
+    Compilation,
+    /// Contains the launches of one run of a GPU program.
+    ProgramLaunch,
 }
 
 impl Role {
     pub fn of(name: &str) -> Self {
         const ASYNC_ITERATORS: [&str; 6] =
             ["Prefetch", "ParallelInterleave", "ParallelMap", "MapAndBatch", "ParseExample", "ParallelBatch"];
+        const COMPILER_CALLS: [&str; 3] = ["Compiler::Compile", "Compiler::RunHloPasses", "Compiler::RunBackend"];
         let is_async = |suffix| name.strip_suffix(suffix).is_some_and(|iterator| ASYNC_ITERATORS.contains(&iterator));
         match name {
             "FunctionRun" | "SessionRun" | "RunGraph" => Self::GraphRun,
@@ -124,6 +133,11 @@ impl Role {
             | "OnDeviceSendRecvLocalRequest" => Self::RunRequest,
             "DoEnqueueProgram" | "DoEnqueueContinuationProgram" => Self::EnqueueProgram,
             "Trace Buffers Dropped" => Self::BuffersDropped,
+            "MemoryAllocation" => Self::Allocation,
+            "MemoryDeallocation" => Self::Deallocation,
+            "backend_compile" | "backend_compile_and_load" | "PJRT_Client_Compile" => Self::Compilation,
+            _ if COMPILER_CALLS.iter().any(|call| name.ends_with(call)) => Self::Compilation,
+            _ if name.ends_with(":XLA GPU module") => Self::ProgramLaunch,
             "CompleteCallbacks" => Self::ProgramDone,
             _ if name.starts_with("InstantiatedCapturedFunction::Run") => Self::DataFunction,
             _ if name.starts_with("Iterator::") => Self::Iterator,
@@ -201,6 +215,21 @@ keys! {
     InputStageId = "_ipl_stage_id",
     InputStageCategory = "_ipl_stage_cat",
     InputStageName = "_ipl_stage_name",
+    FunctionCall = "tf_function_call",
+    TracingCount = "tracing_count",
+    AllocatorName = "allocator_name",
+    IndexOnHost = "index_on_host",
+    BytesReserved = "bytes_reserved",
+    BytesAllocated = "bytes_allocated",
+    BytesAvailable = "bytes_available",
+    Fragmentation = "fragmentation",
+    PeakBytesInUse = "peak_bytes_in_use",
+    RequestedBytes = "requested_bytes",
+    AllocationBytes = "allocation_bytes",
+    Address = "addr",
+    RegionType = "region_type",
+    DataType = "data_type",
+    RuntimeSource = "_src",
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

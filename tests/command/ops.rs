@@ -107,6 +107,6 @@ fn tpu_ops_use_the_device_clock_and_containers_carry_no_cost() {
     let tpu = |name| plane(name).line("XLA Ops", ops()).line("Async XLA Ops", [op("copy", "copy", 0, 90).int("_a", 1)]);
     let lake = ingested([tpu("/device:TPU:0"), tpu("/device:TPU:1")]);
     let rows = lake.rows("hlo_stats program_id,hlo_op,device_count,occurrences,self_ps,total_ps,flops");
-    assert_eq!(rows, ["18446744073709551615,dot.1,2,4,120,120,410.0", "18446744073709551615,while.1,2,2,280,400,"]);
-    assert_eq!(lake.rows("framework_op_stats op_name,occurrences,self_ps,flops"), ["jit(f)/dot,4,400,410.0"]);
+    assert_eq!(rows, ["18446744073709551615,dot.1,2,4,120,120,400.0", "18446744073709551615,while.1,2,2,280,400,"]);
+    assert_eq!(lake.rows("framework_op_stats op_name,occurrences,self_ps,flops"), ["jit(f)/dot,4,400,400.0"]);
 }

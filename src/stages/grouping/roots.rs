@@ -10,6 +10,7 @@ use super::graph::LinkGraph;
 use super::{Group, Node, Origin};
 use crate::error::Result;
 use crate::flow::{Account, Keyed, Sorted, Sorter};
+use crate::stages::Names;
 use crate::xspace::{EventRef, Key, Role};
 
 const ABSENT: i64 = i64::MIN;
@@ -73,8 +74,7 @@ pub struct Roots {
     data_runs: Sorter<i64>,
     looping_runs: HashSet<i64>,
     fetching_runs: HashSet<i64>,
-    names: Vec<Arc<str>>,
-    position_of_name: HashMap<Arc<str>, u32>,
+    names: Names,
     stored: Vec<Group>,
     position_of_stored: HashMap<i64, usize>,
     is_stored: bool,
@@ -88,8 +88,7 @@ impl Roots {
             data_runs: Sorter::new(account),
             looping_runs: HashSet::default(),
             fetching_runs: HashSet::default(),
-            names: Vec::new(),
-            position_of_name: HashMap::default(),
+            names: Names::default(),
             stored: Vec::new(),
             position_of_stored: HashMap::default(),
             is_stored: false,
@@ -97,7 +96,7 @@ impl Roots {
     }
 
     pub fn is_any(&self) -> bool {
-        !self.names.is_empty() || !self.looping_runs.is_empty()
+        self.names.get(0).is_some() || !self.looping_runs.is_empty()
     }
 
     pub fn is_stored(&self) -> bool {
@@ -144,12 +143,7 @@ impl Roots {
     }
 
     fn intern_name(&mut self, event: EventRef) -> u32 {
-        let name = event.text(Key::GraphType).unwrap_or((*event.metadata().name).into());
-        self.position_of_name.get(&*name).copied().unwrap_or_else(|| {
-            self.names.push(name.into());
-            self.position_of_name.insert(self.names[self.names.len() - 1].clone(), self.names.len() as u32 - 1);
-            self.names.len() as u32 - 1
-        })
+        self.names.number(&event.text(Key::GraphType).unwrap_or((*event.metadata().name).into()))
     }
 
     pub fn add_stored(&mut self, graph: &mut LinkGraph, node: Node, id: Option<i64>, is_eager: bool) -> Result<()> {
@@ -172,7 +166,7 @@ impl Roots {
         let name = self.intern_name(event);
         let group = &mut self.stored[self.position_of_stored[&id]];
         if event.has_start() && group.span.is_none_or(|(start, end)| end - start < event.duration) {
-            let (name, span) = (Some(self.names[name as usize].clone()), Some((event.start, event.end())));
+            let (name, span) = (self.names.get(name).map(Arc::from), Some((event.start, event.end())));
             *group = Group { origin: Origin::Annotation, name, step_num: event.int(Key::StepNum), span };
         }
     }
@@ -233,7 +227,7 @@ impl Roots {
         }
         let group = |root: &Candidate| Group {
             origin: if root.class == IMPLICIT { Origin::FunctionRun } else { Origin::Annotation },
-            name: Some(self.names[root.name as usize].clone()),
+            name: self.names.get(root.name).map(Arc::from),
             step_num: Some(root.step_num).filter(|number| *number != ABSENT),
             span: Some((root.start, root.end)),
         };

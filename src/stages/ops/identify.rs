@@ -11,7 +11,8 @@ use crate::flow::{Account, Reservation, Rows};
 use crate::hlo::{Catalog, Program, split_program_id};
 use crate::stages::grouping::Nested;
 use crate::stages::{PerName, text_code};
-use crate::xspace::{EventRef, Index, Key, Keys, LineKind};
+use crate::xspace::proto::MemoryAccesses;
+use crate::xspace::{EventRef, Index, Key, Keys, LineKind, Value};
 
 pub const NO_OP: u32 = u32::MAX;
 
@@ -71,12 +72,12 @@ impl Identifier {
                 (LineKind::Thread, _) if event.keys.has_any(NOT_BY_NAME) => {
                     known.at_site(event, line.plane, || compiled_or_input_op(event, &mut find_program))?
                 }
-                (LineKind::Thread | LineKind::TpuOps, Some(op)) => op,
+                (LineKind::Thread | LineKind::TpuOps | LineKind::TpuAsyncOps, Some(op)) => op,
                 (LineKind::Thread, None) => *remembered.insert(known.add(host_op(event))),
                 (LineKind::Stream, _) => {
                     known.at_site(event, line.plane, || gpu_op(event, &mut find_program).map(Some))?
                 }
-                (LineKind::TpuOps, None) => {
+                (LineKind::TpuOps | LineKind::TpuAsyncOps, None) => {
                     let op = tpu_op(event, &known.tpu_programs, &mut find_program)?;
                     *remembered.insert(known.add(Some(op)))
                 }
@@ -140,7 +141,7 @@ fn base_op(event: EventRef, placement: Placement, name: &str) -> Op {
     }
 }
 
-fn stated_by_name<'a>(event: EventRef<'a>, stat: &str) -> Option<crate::xspace::Value<'a>> {
+fn stated_by_name<'a>(event: EventRef<'a>, stat: &str) -> Option<Value<'a>> {
     event.dictionary.find(&event.metadata().stats, stat)
 }
 
@@ -164,11 +165,12 @@ fn compiled_or_input_op(event: EventRef, find_program: &mut impl FindProgram) ->
 }
 
 fn gpu_op(event: EventRef, find_program: &mut impl FindProgram) -> Result<Op> {
-    if let Some(path) = event.text(Key::HloOp) {
-        return hlo_op(event, Placement::Device, path.rsplit("::").next().unwrap_or(&path), find_program);
-    }
     let kernel = &event.metadata().name;
-    let mut op = base_op(event, Placement::Device, kernel);
+    if let Some(path) = event.text(Key::HloOp) {
+        let op = hlo_op(event, Placement::Device, path.rsplit("::").next().unwrap_or(&path), find_program)?;
+        return Ok(Op { kernel: Some(kernel.to_string()), ..op });
+    }
+    let mut op = Op { kernel: Some(kernel.to_string()), ..base_op(event, Placement::Device, kernel) };
     op.set_framework_op(&event.text(Key::TfOp).or_else(|| event.text(Key::OuterAnnotation)).unwrap_or_default());
     if let Some(framework_name) = &op.framework_name {
         (op.name, op.category) = (format!("{framework_name}/{kernel}"), op.framework_type.clone());
@@ -189,7 +191,7 @@ fn hlo_op(event: EventRef, placement: Placement, name: &str, find_program: &mut 
     match program.as_ref().and_then(|program| program.instructions.get(name)) {
         Some(instruction) => {
             op.set_framework_op(&instruction.framework_op);
-            op.category = Some(instruction.category.clone());
+            (op.category, op.operand_bytes) = (Some(instruction.category.clone()), instruction.operand_bytes);
             (op.source, op.deduplicated_name) = (instruction.source.clone(), instruction.deduplicated_name.clone());
         }
         None => {
@@ -214,6 +216,7 @@ fn tpu_op(event: EventRef, names: &HashMap<u64, String>, find_program: &mut impl
         program_id,
         program_name: program_id.and_then(|id| names.get(&id).cloned()),
         hlo_text: Some(metadata.name.to_string()).filter(|text| text != name),
+        bytes_by_memory: stated_by_name(event, "memory_access_breakdown").and_then(bytes_by_memory),
         source: text("source"),
         deduplicated_name: text("deduplicated_name"),
         ..base_op(event, Placement::Device, name.trim_start_matches('%'))
@@ -228,4 +231,16 @@ fn set_program(op: &mut Op, program: Option<&Program>) {
         (op.program_id, op.program_fingerprint) = (Some(program.id), Some(program.fingerprint));
         op.program_name.get_or_insert_with(|| program.name.clone());
     }
+}
+
+fn bytes_by_memory(stat: Value) -> Option<[u64; 3]> {
+    const HBM: u64 = 1;
+    const READ: i32 = 1;
+    let Value::Bytes(bytes) = stat else { return None };
+    let mut sums = [0_u64; 3];
+    for access in <MemoryAccesses as prost::Message>::decode(bytes).ok()?.accesses {
+        let sum = &mut sums[if access.space == HBM { 0 } else { 1 + usize::from(access.direction != READ) }];
+        *sum = sum.saturating_add(access.bytes);
+    }
+    Some(sums)
 }

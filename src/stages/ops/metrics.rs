@@ -1,5 +1,6 @@
 //! Adds up the runs of each op on each plane.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
@@ -24,6 +25,8 @@ pub struct Metrics {
     pub flops: Option<u128>,
     pub model_flops: Option<u128>,
     pub bytes_accessed: Option<u128>,
+    /// As in [`Op::bytes_by_memory`].
+    pub bytes_by_memory: [Option<u128>; 3],
     pub is_eager: bool,
 }
 
@@ -37,6 +40,7 @@ impl Metrics {
         flops: None,
         model_flops: None,
         bytes_accessed: None,
+        bytes_by_memory: [None; 3],
         is_eager: false,
     };
 
@@ -48,7 +52,13 @@ impl Metrics {
         add_cost(&mut self.flops, other.flops);
         add_cost(&mut self.model_flops, other.model_flops);
         add_cost(&mut self.bytes_accessed, other.bytes_accessed);
+        self.bytes_by_memory.iter_mut().zip(other.bytes_by_memory).for_each(|(sum, bytes)| add_cost(sum, bytes));
         self.is_eager |= other.is_eager;
+    }
+
+    /// All accessed bytes count as HBM's where the capture does not break them down.
+    pub fn hbm_bytes(&self) -> Option<u128> {
+        self.bytes_by_memory[0].or(self.bytes_accessed)
     }
 }
 
@@ -64,12 +74,16 @@ pub struct OpRow {
     pub device: Option<String>,
     pub op: Op,
     pub metrics: Metrics,
+    /// On a GPU: the name, launches and time of each of its kernels.
+    pub kernels: Vec<(String, i128, i128)>,
 }
 
-#[derive(Archive, Serialize, Deserialize)]
+#[derive(Default, Archive, Serialize, Deserialize)]
 pub struct Ops {
     /// By device, then by key.
     pub rows: Vec<OpRow>,
+    /// From the first op to the last, summed over host threads, and over devices.
+    pub span_ps: [i128; 2],
     pub diagnostics: Vec<Diagnostic>,
 }
 
@@ -83,6 +97,8 @@ struct OpCause {
 struct Tally {
     metrics: Metrics,
     last_cause: Cause,
+    /// Whether a cost on an event adds to that of its name, as a custom call's does. Elsewhere it only repeats it.
+    adds_costs: bool,
 }
 
 pub struct OpMeter {
@@ -91,6 +107,8 @@ pub struct OpMeter {
     ops: Vec<(usize, Arc<Op>)>,
     tallies: Vec<Tally>,
     line: usize,
+    /// By plane, and on the host by line too.
+    extents: BTreeMap<(usize, usize), (i64, i64)>,
     stack: OpStack,
     /// Whether a run was eager is known only after grouping, so its cause is kept, if any run can be.
     causes: Option<SpillVec<OpCause>>,
@@ -107,6 +125,7 @@ impl OpMeter {
             ops: Vec::new(),
             tallies: Vec::new(),
             line: 0,
+            extents: BTreeMap::new(),
             stack: OpStack::default(),
             causes,
             diagnostics: Vec::new(),
@@ -117,21 +136,32 @@ impl OpMeter {
         let batch = &identified.nested.batch;
         let (line, tallies) = (batch.line(), &mut self.tallies);
         self.ops.extend(identified.new_ops.iter().map(|op| (line.plane, op.clone())));
-        tallies.resize_with(self.ops.len(), || Tally { metrics: Metrics::NONE, last_cause: Cause::NONE });
+        tallies.extend(identified.new_ops.iter().map(|op| {
+            let adds_costs = op.category.as_deref() == Some("custom-call") || op.flops.or(op.bytes_accessed).is_none();
+            Tally { metrics: Metrics::NONE, last_cause: Cause::NONE, adds_costs }
+        }));
         let damage =
             |cause| Kind::DamagedProgram.says(format!("a program is damaged, so its ops lack details: {cause}"));
         self.diagnostics.extend(identified.damaged_programs.iter().map(damage));
         if std::mem::replace(&mut self.line, batch.line_number) != self.line {
             self.stack.close(charge_to(tallies));
         }
+        if line.kind == LineKind::TpuAsyncOps {
+            return Ok(());
+        }
+        let thread = if line.kind == LineKind::Thread { batch.line_number } else { 0 };
+        let extent = self.extents.entry((line.plane, thread)).or_insert((i64::MAX, i64::MIN));
         for ((event, &op), &node) in batch.iter().zip(&identified.ops).zip(&identified.nested.nodes) {
-            if op == NO_OP {
+            if op == NO_OP && line.kind != LineKind::TpuSteps {
                 continue;
             }
-            let (start, end) =
-                if line.kind == LineKind::TpuOps { event.device_span() } else { (event.start, event.end()) };
-            let tally = &mut tallies[op as usize];
-            count_run(&mut tally.metrics, event, end - start);
+            let is_on_tpu = matches!(line.kind, LineKind::TpuOps | LineKind::TpuSteps);
+            let (start, end) = if is_on_tpu { event.device_span() } else { (event.start, event.end()) };
+            if event.has_start() {
+                *extent = (extent.0.min(start), extent.1.max(end));
+            }
+            let Some(tally) = tallies.get_mut(op as usize) else { continue };
+            count_run(tally, event, end - start);
             if let Some(causes) = &mut self.causes {
                 let cause = Cause::of(event, node, line.kind);
                 if cause != Cause::NONE && std::mem::replace(&mut tally.last_cause, cause) != cause {
@@ -158,21 +188,33 @@ impl OpMeter {
                 *is_eager = *is_eager || lookup.is_eager(cause)?;
             }
         }
-        let row = |((plane, op), tally): ((usize, Arc<Op>), Tally)| {
-            let (plane, op) = (&self.index.planes[plane], Arc::unwrap_or_clone(op));
+        let row = |((plane, op), Tally { metrics, .. }): ((usize, Arc<Op>), Tally)| {
+            let (plane, mut op) = (&self.index.planes[plane], Arc::unwrap_or_clone(op));
+            let kernels =
+                op.kernel.take().map(|kernel| (kernel, metrics.occurrences, metrics.self_ps)).into_iter().collect();
             OpRow {
                 device: plane.kind.is_device().then(|| plane.name.clone()),
-                metrics: with_costs(tally.metrics, &op),
+                metrics: with_costs(metrics, &op),
                 op,
+                kernels,
             }
         };
-        let mut rows: Vec<OpRow> = self.ops.into_iter().zip(self.tallies).map(row).collect();
+        let ran = self.ops.into_iter().zip(self.tallies).filter(|(_, tally)| tally.metrics.occurrences > 0);
+        let mut rows: Vec<OpRow> = ran.map(row).collect();
         rows.sort_by(|a, b| (&a.device, a.op.key()).cmp(&(&b.device, b.op.key())));
         rows.dedup_by(|later, first| {
             let is_same = (&later.device, later.op.key()) == (&first.device, first.op.key());
-            is_same.then(|| first.metrics.merge(&later.metrics)).is_some()
+            if is_same {
+                first.metrics.merge(&later.metrics);
+                first.kernels.append(&mut later.kernels);
+            }
+            is_same
         });
-        Ok(Ops { rows, diagnostics: self.diagnostics })
+        let mut span_ps = [0; 2];
+        for ((plane, _), (first, last)) in self.extents.into_iter().filter(|(_, (first, last))| first < last) {
+            span_ps[usize::from(self.index.planes[plane].kind.is_device())] += i128::from(last - first);
+        }
+        Ok(Ops { rows, span_ps, diagnostics: self.diagnostics })
     }
 }
 
@@ -182,15 +224,14 @@ fn charge_to(tallies: &mut [Tally]) -> impl FnMut(u32, i64) {
 }
 
 #[inline]
-fn count_run(metrics: &mut Metrics, event: EventRef, duration: i64) {
+fn count_run(Tally { metrics, adds_costs, .. }: &mut Tally, event: EventRef, duration: i64) {
     let count = event.int(Key::Occurrences).unwrap_or(1).max(1);
     metrics.occurrences += i128::from(count);
     metrics.total_ps += i128::from(duration);
     if count == 1 {
         (metrics.min_ps, metrics.max_ps) = (metrics.min_ps.min(duration), metrics.max_ps.max(duration));
     }
-    // A custom call can state costs for one run, on top of those of its name.
-    let own = |key| u128::try_from(event.keys.has(key).then(|| event.own(key))??.int()?).ok();
+    let own = |key| u128::try_from((*adds_costs && event.keys.has(key)).then(|| event.own(key))??.int()?).ok();
     add_cost(&mut metrics.flops, own(Key::Flops));
     add_cost(&mut metrics.bytes_accessed, own(Key::BytesAccessed));
 }
@@ -206,5 +247,6 @@ fn with_costs(mut metrics: Metrics, op: &Op) -> Metrics {
     add_cost(&mut metrics.flops, for_all_runs(op.flops));
     add_cost(&mut metrics.model_flops, for_all_runs(op.model_flops));
     add_cost(&mut metrics.bytes_accessed, for_all_runs(op.bytes_accessed));
+    metrics.bytes_by_memory = std::array::from_fn(|memory| for_all_runs(op.bytes_by_memory.map(|bytes| bytes[memory])));
     metrics
 }

@@ -4,7 +4,7 @@ mod identify;
 mod metrics;
 pub mod name;
 mod op;
-mod stack;
+pub mod stack;
 
 pub use identify::{Identified, Identifier, NO_OP};
 pub use metrics::{Metrics, OpMeter, OpRow, Ops};

@@ -36,10 +36,16 @@ pub struct Op {
     pub source: Option<String>,
     pub deduplicated_name: Option<String>,
     pub input_shapes: Option<String>,
+    /// On a GPU. An op with several kernels is described once for each.
+    pub kernel: Option<String>,
+    /// What a collective takes from its device, from the embedded program.
+    pub operand_bytes: Option<u64>,
     /// What the capture states for one run.
     pub flops: Option<u64>,
     pub model_flops: Option<u64>,
     pub bytes_accessed: Option<u64>,
+    /// Bytes moved to or from HBM, read from on-chip memory, and written to it.
+    pub bytes_by_memory: Option<[u64; 3]>,
 }
 
 impl Op {

@@ -14,27 +14,35 @@ use crate::stages::grouping::{Cause, Groups, Origin};
 use crate::stages::windows::Windows;
 use crate::xspace::{EventRef, Key};
 
-/// The start, end and number of ops of each run of a compiled program, by program and run id.
+/// A start, an end and a number of ops.
+type Run = (i64, i64, u64);
+
+/// The name of each compiled program, and its runs by their ids.
 #[derive(Default)]
-pub(super) struct ProgramRuns(HashMap<(i64, i64), (i64, i64, u64)>);
+pub(super) struct ProgramRuns(BTreeMap<i64, (Option<String>, HashMap<i64, Run>)>);
 
 impl ProgramRuns {
     #[inline]
     pub fn add(&mut self, event: EventRef) {
-        if let Some(key) = event.int(Key::ProgramId).zip(event.int(Key::RunId)) {
-            let run = self.0.entry(key).or_insert((event.start, event.end(), 0));
+        if let Some((program, id)) = event.int(Key::ProgramId).zip(event.int(Key::RunId)) {
+            let (_, runs) = self
+                .0
+                .entry(program)
+                .or_insert_with(|| (event.text(Key::HloModule).map(String::from), HashMap::default()));
+            let run = runs.entry(id).or_insert((event.start, event.end(), 0));
             *run = (run.0.min(event.start), run.1.max(event.end()), run.2 + 1);
         }
     }
 
-    /// The runs of the program that took the most time, among those that ran more than once.
-    fn dominant(self) -> Vec<(i64, i64, u64)> {
-        let mut programs = BTreeMap::<i64, Vec<_>>::new();
-        self.0.into_iter().for_each(|((program, _), run)| programs.entry(program).or_default().push(run));
-        let time = |runs: &Vec<(i64, i64, u64)>| runs.iter().map(|run| i128::from(run.1 - run.0)).sum::<i128>();
-        let mut runs = programs.into_values().filter(|runs| runs.len() > 1).max_by_key(time).unwrap_or_default();
+    /// The program that took the most time, among those that ran more than once.
+    fn dominant(self) -> (Option<String>, Vec<Run>) {
+        let repeated = self.0.into_values().filter(|(_, runs)| runs.len() > 1);
+        let (name, runs) = repeated
+            .max_by_key(|(_, runs)| runs.values().map(|run| i128::from(run.1 - run.0)).sum::<i128>())
+            .unwrap_or_default();
+        let mut runs: Vec<_> = runs.into_values().collect();
         runs.sort_unstable();
-        runs
+        (name, runs)
     }
 }
 
@@ -85,7 +93,7 @@ fn group_steps(groups: &Groups, host: &mut Sorter<HostWork>, has_device: bool) -
 }
 
 fn repeat_steps(runs: ProgramRuns, host: &mut Sorter<HostWork>) -> Result<Vec<Draft>> {
-    let (runs, mut sweeps) = (runs.dominant(), Windows::default());
+    let ((name, runs), mut sweeps) = (runs.dominant(), Windows::default());
     if runs.is_empty() {
         return Ok(Vec::new());
     }
@@ -99,6 +107,7 @@ fn repeat_steps(runs: ProgramRuns, host: &mut Sorter<HostWork>) -> Result<Vec<Dr
     let draft = |((start, end, mut sweep), (_, _, ops)): ((i64, i64, Sweep), (i64, i64, u64))| {
         let mut draft = Draft { seen: Some(ops), ..Draft::unmarked(Source::ProgramRepeats) };
         draft.set_span((start, end));
+        draft.step.name = name.clone();
         draft.step.breakdown = Breakdown::of(sweep.totals(), &[Work::HostCompute]);
         draft
     };

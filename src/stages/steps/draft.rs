@@ -105,6 +105,32 @@ pub struct Resolved {
 }
 
 impl Resolved {
+    pub fn step_of_group(&self, group: usize) -> Option<u32> {
+        self.step_of_group[group]
+    }
+
+    /// The start, end and position of each step on a plane, cut so that none overlaps the next.
+    pub fn windows(&self, index: &Index, plane: usize) -> Vec<(i64, i64, u32)> {
+        let device = index.planes[..plane].iter().filter(|plane| plane.kind.is_device()).count() as u32;
+        let span = |step: &Step| match index.planes[plane].kind.is_device() {
+            true => step
+                .devices
+                .iter()
+                .find(|other| other.device == device)
+                .map(|on_device| (on_device.start, on_device.end)),
+            false => Some((step.start, step.start + step.duration)),
+        };
+        let mut windows: Vec<_> = self
+            .steps
+            .iter()
+            .zip(0..)
+            .filter_map(|(step, at)| span(step).map(|(start, end)| (start, end, at)))
+            .collect();
+        windows.sort_unstable();
+        (1..windows.len()).for_each(|next| windows[next - 1].1 = windows[next - 1].1.min(windows[next].0));
+        windows
+    }
+
     pub(super) fn new(mut drafts: Vec<Draft>, groups: &Groups, index: &Index) -> Self {
         // A host runs ahead of its devices, so steps that are timed on each are in order only by their roots.
         let root_start = |draft: &Draft| Some(groups.list[draft.group?].span?.0);
@@ -171,7 +197,7 @@ impl StepOfEvent {
         let mut steps = Vec::with_capacity(nodes.len());
         for (event, node) in batch.iter().zip(nodes) {
             let by_group =
-                lookup.group(Cause::of(event, *node, line.kind))?.and_then(|group| self.resolved.step_of_group[group]);
+                lookup.group(Cause::of(event, *node, line.kind))?.and_then(|group| self.resolved.step_of_group(group));
             let by_time = || event.has_start().then(|| self.spans.find(event.start, event.end()).copied())?;
             steps.push(by_group.or_else(by_time));
         }

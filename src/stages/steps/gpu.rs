@@ -45,6 +45,7 @@ impl Keyed for GpuWork {
 struct Site {
     plane: usize,
     program: Option<i64>,
+    program_name: Option<String>,
     is_copy: bool,
     count: u64,
     time: i128,
@@ -114,6 +115,7 @@ impl GpuEvents {
                 self.sites.push(Site {
                     plane,
                     program,
+                    program_name: event.text(Key::HloModule).map(String::from),
                     is_copy,
                     count: 0,
                     time: 0,
@@ -277,10 +279,11 @@ impl GpuEvents {
         }
         let mut windows: Vec<Windows<usize>> = runs.iter().map(|_| Windows::default()).collect();
         let mut drafts = Vec::new();
+        let name = self.sites.iter().find(|site| site.program == program).and_then(|site| site.program_name.clone());
         for devices in match_devices(runs, |run| (run.start, run.end)) {
             devices.iter().for_each(|run| windows[run.device as usize].push(run.start, run.end, drafts.len()));
             let mut draft = Draft::unmarked(Source::ProgramRepeats);
-            draft.step.devices = devices;
+            (draft.step.name, draft.step.devices) = (name.clone(), devices);
             draft.measure_on_device();
             drafts.push(draft);
         }
@@ -297,7 +300,7 @@ impl GpuEvents {
 
 /// An event's stats can tell more than its name.
 #[inline]
-fn refine(by_name: Work, event: EventRef) -> Work {
+pub fn refine(by_name: Work, event: EventRef) -> Work {
     if !matches!(by_name, Work::Compute | Work::Compute16) {
         return by_name;
     }
@@ -316,7 +319,15 @@ fn refine(by_name: Work, event: EventRef) -> Work {
 }
 
 fn device_step(device: u32, (start, end): (i64, i64), event_count: u64) -> DeviceStep {
-    DeviceStep { device, start, end, duration: end - start, event_count, breakdown: Breakdown::default() }
+    DeviceStep {
+        device,
+        start,
+        end,
+        duration: end - start,
+        event_count,
+        breakdown: Breakdown::default(),
+        in_containers: 0,
+    }
 }
 
 /// One sweep for a step on its host, and one for each of its GPUs.

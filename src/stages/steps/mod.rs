@@ -15,6 +15,7 @@ use rkyv::{Archive, Deserialize, Serialize};
 
 pub use draft::{Resolved, StepOfEvent};
 pub use events::StepEvents;
+pub use gpu::refine as refine_gpu_work;
 pub use work::Work;
 
 use crate::xspace::{Key, Keys};
@@ -24,6 +25,7 @@ pub const KEYS: Keys = Keys::of(&[
     Key::MemcpyDetails,
     Key::Shape,
     Key::HloOp,
+    Key::HloModule,
     Key::TfOp,
     Key::OuterAnnotation,
     Key::ProgramId,
@@ -72,7 +74,20 @@ impl Breakdown {
     }
 
     pub fn device_compute(&self) -> Option<i64> {
-        Some(self.get(Work::Compute)? + self.get(Work::Compute16).unwrap_or(0))
+        self.sum([Work::Compute, Work::Compute16])
+    }
+
+    pub fn input(&self) -> Option<i64> {
+        self.sum([Work::InputWait, Work::HostToDevice])
+    }
+
+    /// Those that are neither input nor output.
+    pub fn other_copies(&self) -> Option<i64> {
+        self.sum([Work::DeviceToDevice, Work::HostCopy])
+    }
+
+    fn sum(&self, kinds: [Work; 2]) -> Option<i64> {
+        kinds.into_iter().filter_map(|work| self.get(work)).reduce(|a, b| a + b)
     }
 
     pub fn idle(&self, duration: i64) -> i64 {
@@ -111,4 +126,6 @@ pub struct DeviceStep {
     pub duration: i64,
     pub event_count: u64,
     pub breakdown: Breakdown,
+    /// The part of its idle time that lies inside a `while` or the like.
+    pub in_containers: i64,
 }

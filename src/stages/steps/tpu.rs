@@ -20,6 +20,8 @@ struct Span {
     plane: u32,
     on_line: (i64, i64),
     on_device: (i64, i64),
+    /// If not, it is given the extent of its ops on the device's clock, from which the line's can stray far.
+    has_device_clock: bool,
     node: Node,
     /// A position in [`TpuEvents::names`].
     name: u32,
@@ -28,6 +30,9 @@ struct Span {
     ops: u64,
     /// On the device's clock. Ops before it are counted.
     counted_until: i64,
+    /// The time in any op, containers too.
+    busy: i64,
+    busy_until: i64,
 }
 
 impl Span {
@@ -36,6 +41,7 @@ impl Span {
         self.on_device = (self.on_device.0.min(next.on_device.0), self.on_device.1.max(next.on_device.1));
         self.totals.iter_mut().zip(next.totals).for_each(|(total, more)| *total = total.saturating_add(more));
         self.ops += next.ops;
+        self.busy = self.busy.saturating_add(next.busy);
     }
 
     fn device_step(&self) -> DeviceStep {
@@ -48,7 +54,16 @@ impl Span {
             part
         });
         let ((start, end), breakdown) = (self.on_line, Breakdown::of(&totals, &Work::ON_TPU));
-        DeviceStep { device: self.plane, start, end, duration, event_count: self.ops, breakdown }
+        let between_ops = (self.busy.min(duration) - (duration - left)).max(0);
+        DeviceStep {
+            device: self.plane,
+            start,
+            end,
+            duration,
+            event_count: self.ops,
+            breakdown,
+            in_containers: between_ops,
+        }
     }
 }
 
@@ -80,11 +95,17 @@ impl TpuEvents {
         for event in batch.iter().filter(|event| event.has_start()) {
             let Some(span) = core.spans.find(event.start, event.end()) else { continue };
             let category = || event.dictionary.find(&event.metadata().stats, "hlo_category")?.text();
+            let (start, end) = event.device_span();
+            if !span.has_device_clock && event.keys.has(Key::DeviceOffset) {
+                let (first, last) = if span.ops == 0 { (start, end) } else { span.on_device };
+                span.on_device = (first.min(start), last.max(end));
+            }
             span.ops += 1;
-            if let Some(work) =
-                *kinds[event.name as usize].get_or_insert_with(|| Work::on_tpu(&category().unwrap_or_default()))
+            span.busy += end.max(span.busy_until) - start.max(span.busy_until);
+            span.busy_until = span.busy_until.max(end);
+            if let Some(work) = *kinds[event.name as usize]
+                .get_or_insert_with(|| Work::on_tpu(&category().unwrap_or_default(), &event.metadata().display_name))
             {
-                let (start, end) = event.device_span();
                 span.totals[work as usize] += end.max(span.counted_until) - start.max(span.counted_until);
                 span.counted_until = span.counted_until.max(end);
                 self.has_infeed |= work == Work::InputWait;
@@ -108,12 +129,15 @@ impl TpuEvents {
                 plane: line.plane as u32,
                 on_line: (event.start, event.end()),
                 on_device: event.device_span(),
+                has_device_clock: event.keys.has(Key::DeviceOffset),
                 node,
                 name,
                 step_num: event.int(Key::StepNum),
                 totals: [0; Work::COUNT],
                 ops: 0,
                 counted_until: i64::MIN,
+                busy: 0,
+                busy_until: i64::MIN,
             };
             core.spans.push(event.start, event.end(), span);
         }

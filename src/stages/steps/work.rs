@@ -1,5 +1,6 @@
 //! The kinds of work in a step, and how an event's kind is told.
 
+use crate::hlo;
 use crate::stages::ops::is_container;
 use crate::stages::ops::name::{OpName, is_infeed, starts_with_any_case};
 
@@ -81,23 +82,13 @@ impl Work {
     }
 
     /// `None` for containers, whose own time is spent between their ops.
-    pub fn on_tpu(category: &str) -> Option<Self> {
-        const COLLECTIVES: [&str; 8] = [
-            "all-reduce",
-            "all-gather",
-            "all-to-all",
-            "ragged-all-to-all",
-            "reduce-scatter",
-            "collective-",
-            "send",
-            "recv",
-        ];
+    pub fn on_tpu(category: &str, name: &str) -> Option<Self> {
         Some(match category {
             _ if is_container(category) => return None,
             "infeed" => InputWait,
             "outfeed" | "host send" | "host send-done" => DeviceToHost,
             "host recv" | "host recv-done" => HostToDevice,
-            _ if COLLECTIVES.iter().any(|collective| category.starts_with(collective)) => Collective,
+            _ if hlo::Collective::of_hlo(category).or(hlo::Collective::of_hlo(name)).is_some() => Collective,
             _ => Compute,
         })
     }
@@ -107,7 +98,10 @@ fn copy_by_name(name: &str) -> Option<Work> {
     let spellings: [(&[&str], Work); 4] = [
         (&["MemcpyH2D", "MemcpyHToD", "CopyHostToDevice"], HostToDevice),
         (&["MemcpyD2H", "MemcpyDToH", "CopyDeviceToHost"], DeviceToHost),
-        (&["MemcpyD2D", "MemcpyDToD", "MemcpyP2P", "MemcpyPToP", "CopyDeviceToDevice"], DeviceToDevice),
+        (
+            &["MemcpyD2D", "MemcpyDToD", "MemcpyP2P", "MemcpyPToP", "CopyDeviceToDevice", "__amd_rocclr_copyBuffer"],
+            DeviceToDevice,
+        ),
         (&["MemcpyH2H", "MemcpyHToH", "CopyHostToHost"], HostCopy),
     ];
     let found =
@@ -129,6 +123,9 @@ mod tests {
         assert_eq!(Work::of_copy_details("kind_src:pinned kind_dst:device size:4"), Some(HostToDevice));
         assert_eq!(Work::of_copy_details("kind_src:unknown kind_dst:device"), None);
         let categories = ["copy", "all-gather-start", "while", "infeed"];
-        assert_eq!(categories.map(Work::on_tpu), [Some(Compute), Some(Collective), None, Some(InputWait)]);
+        assert_eq!(
+            categories.map(|category| Work::on_tpu(category, "")),
+            [Some(Compute), Some(Collective), None, Some(InputWait)]
+        );
     }
 }

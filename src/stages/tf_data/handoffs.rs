@@ -6,9 +6,7 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::error::Result;
 use crate::flow::{Account, Keyed, Sorter, SpillVec};
-use crate::xspace::{Batch, Key, Keys, LineKind, Role};
-
-pub const KEYS: Keys = Keys::of(&[Key::Id, Key::ParentId, Key::ElementId]);
+use crate::xspace::{Batch, Key, LineKind, Role};
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]

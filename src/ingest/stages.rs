@@ -1,0 +1,300 @@
+//! Every stage that reads a host's file. Only those that lead to a wanted result are run.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::events::placing_stages;
+use super::host::Reading;
+use super::progress::Share;
+use crate::error::{Error, Result};
+use crate::flow::{Context, Graph, Outlet, Output};
+use crate::source;
+use crate::stages::annotations::{self, Annotation, AnnotationMeter};
+use crate::stages::functions::{self, FunctionCalls, FunctionMeter};
+use crate::stages::grouping::{self, Groups, Links, Nested, Nester};
+use crate::stages::kernels::{self, KernelMeter, KernelRows};
+use crate::stages::memory::{self, MemoryMeter, MemoryTimeline};
+use crate::stages::ops::{self, Identified, Identifier, OpMeter, Ops};
+use crate::stages::reorder::sort_lines;
+use crate::stages::steps::{self, Resolved, StepEvents};
+use crate::stages::survey::{Survey, Surveyor};
+use crate::stages::tf_data::{self, HandoffFinder, Handoffs, InputPipeline, IteratorMeter};
+use crate::stages::timeline::{self, Activities, Timeline};
+use crate::tables::events::PlacedEvents;
+use crate::xspace::{Batch, Index, Keys, Line, Outline, Plane, PlaneKind, decode};
+
+/// The stats that the first reading decodes.
+const KEYS: Keys = grouping::KEYS
+    .and(ops::KEYS)
+    .and(kernels::KEYS)
+    .and(steps::KEYS)
+    .and(timeline::KEYS)
+    .and(memory::KEYS)
+    .and(functions::KEYS)
+    .and(tf_data::KEYS)
+    .and(annotations::KEYS);
+
+pub struct Stages {
+    pub index: Outlet<Arc<Index>>,
+    pub batches: Outlet<Arc<Batch>>,
+    pub survey: Outlet<Arc<Survey>>,
+    pub ops: Outlet<Arc<Ops>>,
+    pub kernels: Outlet<Arc<KernelRows>>,
+    pub steps: Outlet<Arc<Resolved>>,
+    pub timeline: Outlet<Arc<Timeline>>,
+    pub memory: Outlet<Arc<MemoryTimeline>>,
+    pub functions: Outlet<Arc<Vec<FunctionCalls>>>,
+    pub input_pipelines: Outlet<Arc<Vec<InputPipeline>>>,
+    pub annotations: Outlet<Arc<Vec<Annotation>>>,
+    /// From a second reading, with every stat.
+    pub placed: Outlet<Arc<PlacedEvents>>,
+}
+
+impl Stages {
+    pub fn add(graph: &mut Graph, reading: &Rc<Reading>) -> Self {
+        let index = index_stage(graph, reading.clone());
+        let batches = decode_stage(graph, &index, reading.clone());
+        let survey = survey_stage(graph, &index, &batches);
+        let (nested, groups) = grouping_stages(graph, &index, &batches);
+        let (identified, ops, kernels) = op_stages(graph, &index, &nested, &groups);
+        let steps = step_stages(graph, &index, &nested, &groups);
+        let timeline = timeline_stage(graph, &index, &identified, &steps);
+        let memory = memory_stage(graph, &nested, &groups, &steps);
+        let (handoffs, input_pipelines) = tf_data_stages(graph, &batches);
+        let (functions, annotations) = user_code_stages(graph, &batches);
+        let placed = placing_stages(graph, reading.progress.clone(), &index, &groups, &steps, &handoffs);
+        Self {
+            index,
+            batches,
+            survey,
+            ops,
+            kernels,
+            steps,
+            timeline,
+            memory,
+            functions,
+            input_pipelines,
+            annotations,
+            placed,
+        }
+    }
+}
+
+fn index_stage(graph: &mut Graph, reading: Rc<Reading>) -> Outlet<Arc<Index>> {
+    graph.stage("index", "reads the dictionaries, and cuts lines into batches").returns(async move |cx| {
+        let (path, batch_bytes, account) = (reading.path.clone(), reading.batch_bytes, cx.account());
+        let open = move || source::open(&path).and_then(|data| Ok((Outline::read(&data)?, data)));
+        let (mut outline, data) = cx.compute(open).await?;
+        let planes = std::mem::take(&mut outline.planes);
+        if planes.iter().map(|plane| plane.dictionary_bytes()).sum::<u64>() > account.limit() as u64 {
+            return Err(Error::bad_input(
+                "its names alone are larger than the memory limit",
+                None,
+                "raise --memory-limit",
+            ));
+        }
+        let lines = planes.iter().enumerate().flat_map(|(number, plane)| {
+            let (kind, data) = (PlaneKind::of(&plane.name), &data);
+            plane.lines.iter().map(move |range| (data.clone(), number, kind, range.clone()))
+        });
+        let lines = lines.map(|(data, plane, kind, range)| move || Line::read(&data, plane, kind, range, batch_bytes));
+        let lines: Vec<_> = lines.map(|read| cx.compute(read)).collect();
+        let planes = planes.into_iter().map(|plane| (data.clone(), plane));
+        let planes: Vec<_> = planes.map(|(data, plane)| cx.compute(move || Plane::read(&data, plane))).collect();
+        let lines: Vec<_> = stream::iter(lines).then(|line| line).try_collect().await?;
+        let planes: Vec<_> = stream::iter(planes).then(|plane| plane).try_collect().await?;
+        cx.count_rows(lines.len());
+        let mut index = Index::new(data, outline, planes, lines)?;
+        index.receipt = Some(Box::new(account.reserve(index.planes.iter().map(|plane| plane.dictionary.size()).sum())));
+        if reading.sorts_lines {
+            index = cx.compute(move || sort_lines(index, batch_bytes, &account)).await?;
+        }
+        Ok(Arc::new(index))
+    })
+}
+
+fn decode_stage(graph: &mut Graph, index: &Outlet<Arc<Index>>, reading: Rc<Reading>) -> Outlet<Arc<Batch>> {
+    let mut stage = graph.stage("decode", "decodes events on every thread, with only the stats that stages read");
+    let index = stage.input(index);
+    // Writing events takes about three times as long as the first reading.
+    let weight = if reading.reads_twice { 0.25 } else { 1.0 };
+    stage.streams(async move |cx, output| {
+        decode_all(&cx, index.only().await?, KEYS, &output, (&reading.progress, weight)).await
+    })
+}
+
+/// Sends every batch in reading order. The weight is this reading's part of the file's progress.
+pub(super) async fn decode_all(
+    cx: &Context,
+    index: Arc<Index>,
+    wanted: Keys,
+    output: &Output<Arc<Batch>>,
+    (progress, weight): (&Share, f64),
+) -> Result<()> {
+    let event_count: u64 = index.planes.iter().map(|plane| plane.event_count).sum();
+    let chunks = index
+        .lines
+        .iter()
+        .enumerate()
+        .flat_map(|(line, lines)| lines.chunks.iter().map(move |chunk| (line, chunk.clone())));
+    let jobs = chunks.map(|(line, chunk)| {
+        let (index, account) = (index.clone(), cx.account());
+        move || {
+            let mut batch = decode(&index, line, &chunk, wanted)?;
+            batch.receipt = Some(Box::new(account.reserve(batch.size())));
+            Ok(Arc::new(batch))
+        }
+    });
+    let mut batches = cx.compute_each(stream::iter(jobs));
+    while let Some(batch) = batches.try_next().await? {
+        cx.count_rows(batch.events.len());
+        progress.advance(weight * batch.events.len() as f64 / event_count as f64);
+        output.send(batch).await;
+    }
+    Ok(())
+}
+
+fn survey_stage(graph: &mut Graph, index: &Outlet<Arc<Index>>, batches: &Outlet<Arc<Batch>>) -> Outlet<Arc<Survey>> {
+    let mut stage = graph.stage("survey", "finds the host's and devices' facts, and what is doubtful");
+    let (index, batches) = (stage.input(index), stage.input(batches));
+    stage.returns(async |cx| {
+        Ok(Arc::new(cx.fold(batches, Surveyor::new(index.only().await?), Surveyor::add).await?.finish()))
+    })
+}
+
+fn grouping_stages(
+    graph: &mut Graph,
+    index: &Outlet<Arc<Index>>,
+    batches: &Outlet<Arc<Batch>>,
+) -> (Outlet<Arc<Nested>>, Outlet<Arc<Groups>>) {
+    let mut stage = graph.stage("links", "nests each line's events, and collects the links between lines");
+    let (index, batches) = (stage.input(index), stage.input(batches));
+    let (nested, links) = stage.streams_and_keeps(async |cx, output| {
+        let nester = Nester::new(&*index.only().await?, Some(Links::new(cx.account())));
+        cx.scan(batches, &output, nester, Nester::add).await?.links.ok_or_else(|| Error::bug("the links were lost"))
+    });
+    let mut stage = graph.stage("grouping", "joins the links, and gives each root the events that it caused");
+    let links = stage.take(links);
+    let groups = stage.returns(async |cx| {
+        let links = links.only().await?;
+        let groups = cx.compute(|| links.resolve()).await?;
+        cx.count_rows(groups.list.len());
+        Ok(Arc::new(groups))
+    });
+    (nested, groups)
+}
+
+fn op_stages(
+    graph: &mut Graph,
+    index: &Outlet<Arc<Index>>,
+    nested: &Outlet<Arc<Nested>>,
+    groups: &Outlet<Arc<Groups>>,
+) -> (Outlet<Arc<Identified>>, Outlet<Arc<Ops>>, Outlet<Arc<KernelRows>>) {
+    let mut stage = graph.stage("op_names", "tells which op each event is, from its names and the HLO");
+    let (file, nested) = (stage.input(index), stage.input(nested));
+    let identified = stage.streams(async |cx, output| {
+        cx.scan(nested, &output, Identifier::new(file.only().await?, &cx.account()), Identifier::add).await.map(drop)
+    });
+
+    let mut stage = graph.stage("op_metrics", "adds up each op's runs, self time and costs");
+    let (file, events, groups) = (stage.input(index), stage.input(&identified), stage.input(groups));
+    let ops = stage.returns(async |cx| {
+        let meter = cx.fold(events, OpMeter::new(file.only().await?, &cx.account()), OpMeter::add).await?;
+        let groups = groups.only().await?;
+        cx.compute(move || meter.finish(&groups).map(Arc::new)).await
+    });
+
+    let mut stage = graph.stage("kernels", "adds up each GPU kernel's launches");
+    let events = stage.input(&identified);
+    let kernels = stage.returns(async |cx| {
+        let meter = cx.fold(events, KernelMeter::default(), KernelMeter::add).await?;
+        cx.compute(|| Ok(Arc::new(meter.finish()))).await
+    });
+    (identified, ops, kernels)
+}
+
+fn step_stages(
+    graph: &mut Graph,
+    index: &Outlet<Arc<Index>>,
+    nested: &Outlet<Arc<Nested>>,
+    groups: &Outlet<Arc<Groups>>,
+) -> Outlet<Arc<Resolved>> {
+    let mut stage = graph.stage("steps", "keeps each event's kind of work, then finds and breaks down the steps");
+    let (index, nested, groups) = (stage.input(index), stage.input(nested), stage.input(groups));
+    stage.returns(async |cx| {
+        let events = cx.fold(nested, StepEvents::new(index.only().await?, &cx.account()), StepEvents::add).await?;
+        let groups = groups.only().await?;
+        cx.compute(move || events.resolve(&groups).map(Arc::new)).await
+    })
+}
+
+fn timeline_stage(
+    graph: &mut Graph,
+    index: &Outlet<Arc<Index>>,
+    identified: &Outlet<Arc<Identified>>,
+    steps: &Outlet<Arc<Resolved>>,
+) -> Outlet<Arc<Timeline>> {
+    let mut stage =
+        graph.stage("timeline", "divides each device's time, and finds its gaps, program runs and collectives");
+    let (index, identified, steps) = (stage.input(index), stage.input(identified), stage.input(steps));
+    stage.returns(async |cx| {
+        let activities =
+            cx.fold(identified, Activities::new(index.only().await?, cx.account()), Activities::add).await?;
+        let steps = steps.only().await?;
+        cx.compute(move || activities.finish(&steps).map(Arc::new)).await
+    })
+}
+
+fn memory_stage(
+    graph: &mut Graph,
+    nested: &Outlet<Arc<Nested>>,
+    groups: &Outlet<Arc<Groups>>,
+    steps: &Outlet<Arc<Resolved>>,
+) -> Outlet<Arc<MemoryTimeline>> {
+    let mut stage = graph.stage("memory", "replays each allocator's allocations and frees");
+    let (nested, groups, steps) = (stage.input(nested), stage.input(groups), stage.input(steps));
+    stage.returns(async |cx| {
+        let meter = cx.fold(nested, MemoryMeter::new(cx.account()), MemoryMeter::add).await?;
+        let (groups, steps) = (groups.only().await?, steps.only().await?);
+        cx.compute(move || meter.finish(&groups, &steps).map(Arc::new)).await
+    })
+}
+
+fn tf_data_stages(graph: &mut Graph, batches: &Outlet<Arc<Batch>>) -> (Outlet<Arc<Handoffs>>, Listed<InputPipeline>) {
+    let mut stage = graph.stage("tf_data_links", "matches the elements that tf.data produced and consumed");
+    let events = stage.input(batches);
+    let handoffs = stage.returns(async |cx| {
+        let finder = cx.fold(events, HandoffFinder::new(cx.account()), HandoffFinder::add).await?;
+        cx.compute(|| finder.finish().map(Arc::new)).await
+    });
+
+    let mut stage = graph.stage("tf_data", "follows each call of an input pipeline through its iterators");
+    let (events, links) = (stage.input(batches), stage.input(&handoffs));
+    let pipelines = stage.returns(async |cx| {
+        let meter = cx.fold(events, IteratorMeter::new(&cx.account()), IteratorMeter::add).await?;
+        let links = links.only().await?;
+        cx.compute(move || meter.finish(&links).map(Arc::new)).await
+    });
+    (handoffs, pipelines)
+}
+
+type Listed<T> = Outlet<Arc<Vec<T>>>;
+
+fn user_code_stages(graph: &mut Graph, batches: &Outlet<Arc<Batch>>) -> (Listed<FunctionCalls>, Listed<Annotation>) {
+    let mut stage = graph.stage("tf_functions", "adds up the calls of each tf.function");
+    let events = stage.input(batches);
+    let functions = stage.returns(async |cx| {
+        Ok(Arc::new(cx.fold(events, FunctionMeter::default(), FunctionMeter::add).await?.finish()))
+    });
+
+    let mut stage = graph.stage("annotations", "adds up the time in the user's annotations");
+    let events = stage.input(batches);
+    (
+        functions,
+        stage.returns(async |cx| {
+            Ok(Arc::new(cx.fold(events, AnnotationMeter::default(), AnnotationMeter::add).await?.finish()))
+        }),
+    )
+}

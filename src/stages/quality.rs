@@ -1,0 +1,82 @@
+//! Whether a capture can be trusted, and why not.
+
+use super::alignment::{Alignment, Method};
+use super::diagnostic::{Diagnostic, Kind};
+use super::state::HostState;
+
+/// Fewer give no median worth the name.
+const ENOUGH_STEPS: usize = 3;
+
+/// With the position of the host, if it concerns one.
+pub type Doubt = (Option<usize>, Diagnostic);
+
+pub fn verdict<'a>(diagnostics: impl Iterator<Item = &'a Diagnostic>) -> &'static str {
+    let gravity = |diagnostic: &Diagnostic| {
+        if diagnostic.kind.is_data_loss() { 2 } else { usize::from(diagnostic.kind.name_and_severity().1 != "info") }
+    };
+    ["good", "doubtful", "incomplete"][diagnostics.map(gravity).max().unwrap_or(0)]
+}
+
+pub fn device_doubts(hosts: &[&HostState]) -> Vec<Doubt> {
+    let active = |host: &HostState| host.survey.active_devices().count();
+    let most = hosts.iter().map(|host| active(host)).max().unwrap_or(0);
+    if most == 0 {
+        let doubt = match hosts.iter().any(|host| host.survey.expects_devices) {
+            true => Kind::NoDeviceEvents.says(
+                "the job used an accelerator, but none recorded events; check that device tracing is on and can load",
+            ),
+            false => Kind::NoDevice.says("there is no device plane; unless the job ran on CPUs, device tracing failed"),
+        };
+        return vec![(None, doubt)];
+    }
+    let lacking = hosts.iter().enumerate().filter(|(_, host)| active(host) < most);
+    lacking
+        .map(|(at, host)| {
+            (
+                Some(at),
+                Kind::MissingDevices
+                    .says(format!("it has events from {} devices, and other hosts from {most}", active(host))),
+            )
+        })
+        .collect()
+}
+
+pub fn step_doubts(hosts: &[&HostState], alignment: &Alignment) -> Vec<Doubt> {
+    let no_steps = "no steps were found; mark them with StepTraceAnnotation in JAX, StepTrace in torch_xla, or \
+        Trace(step_num=..., _r=1) in TensorFlow";
+    let by_position =
+        "the hosts share neither step numbers nor a clock, so steps were paired by position, which may be wrong";
+    let disjoint = "every host has steps, but no step is on all of them; profile for longer";
+    let complete =
+        hosts.iter().map(|host| host.steps.iter().filter(|step| !step.is_incomplete).count()).max().unwrap_or(0);
+    let usable = complete.min(alignment.common + alignment.dropped);
+    let of_capture = [
+        alignment.method.is_none().then(|| Kind::NoSteps.says(no_steps)),
+        (alignment.status() == "no_common_step" && alignment.hosts_without_steps.is_empty())
+            .then(|| Kind::NoCommonStep.says(disjoint)),
+        (alignment.common > 0 && usable < ENOUGH_STEPS).then(|| {
+            Kind::FewSteps.says(format!("only {usable} steps are complete and on every host; profile for longer"))
+        }),
+        (alignment.method == Some(Method::Position) && alignment.common > 0)
+            .then(|| Kind::AlignedByPosition.says(by_position)),
+        (alignment.dropped > 0).then(|| {
+            Kind::StepsDropped
+                .says(format!("{} common steps lie past max_steps, and are not aligned", alignment.dropped))
+        }),
+    ];
+    let mut doubts: Vec<_> = of_capture.into_iter().flatten().map(|doubt| (None, doubt)).collect();
+    let stepless = "it has no steps while other hosts do, so no step is on every host";
+    doubts.extend(alignment.hosts_without_steps.iter().map(|host| (Some(*host), Kind::NoCommonStep.says(stepless))));
+    for (position, host) in hosts.iter().enumerate() {
+        let overlapping = host
+            .steps
+            .windows(2)
+            .filter(|pair| pair[0].period_to(&pair[1]).is_some_and(|period| pair[0].duration / 2 > period));
+        if 2 * overlapping.count() > host.steps.len() {
+            let doubt =
+                "most steps overlap the next by more than half, so their durations are not step times; see period_ps";
+            doubts.push((Some(position), Kind::OverlappingSteps.says(doubt)));
+        }
+    }
+    doubts
+}

@@ -1,0 +1,104 @@
+//! What to try, given a capture's overview.
+
+use std::collections::BTreeMap;
+
+use super::functions::by_function;
+use super::overview::{MODERATE_INPUT, Overview};
+use super::percent;
+use super::state::HostState;
+use super::tf_data::{advice, short_name};
+
+const EAGER_PERCENT: f64 = 10.0;
+const OUTSIDE_COMPILED_PERCENT: f64 = 5.0;
+const SIXTEEN_BIT_PERCENT: f64 = 10.0;
+const EXPENSIVE_CALL_PERCENT: f64 = 20.0;
+
+pub struct Recommendation {
+    pub topic: &'static str,
+    pub is_high: bool,
+    pub percent: f64,
+    pub message: String,
+}
+
+pub fn recommend(overview: &Overview, hosts: &[&HostState]) -> Vec<Recommendation> {
+    let overheads = overview.overheads().filter(|(_, share, [moderate, _])| share >= moderate);
+    let mut all: Vec<_> = overheads
+        .map(|(topic, percent, [_, high])| Recommendation {
+            topic,
+            is_high: percent >= high,
+            percent,
+            message: format!("{percent:.1}% {}", remedy(topic)),
+        })
+        .collect();
+    let mut add = |topic, percent: f64, rest: &str| {
+        all.push(Recommendation { topic, is_high: false, percent, message: format!("{percent:.1}% {rest}") })
+    };
+    for (share, place) in overview.eager_percent.into_iter().zip(["host", "device"]) {
+        if let Some(share) = share.filter(|share| *share > EAGER_PERCENT) {
+            add("eager", share, &format!("of {place} op time is in eager ops. Wrap that code in tf.function."));
+        }
+    }
+    if let Some(share) = overview.outside_compiled.filter(|share| *share > OUTSIDE_COMPILED_PERCENT) {
+        add(
+            "outside_compiled",
+            share,
+            "of device op time hands work to the host. Replace those ops with ones that XLA compiles.",
+        );
+    }
+    if let Some(share) = overview.shares.compute_16bit.filter(|share| *share < SIXTEEN_BIT_PERCENT) {
+        add(
+            "precision",
+            share,
+            "of GPU compute is in kernels known to be 16-bit. If accuracy allows, try mixed precision.",
+        );
+    }
+    let mut functions = BTreeMap::new();
+    for (modes, share) in hosts.iter().flat_map(|host| by_function(&host.functions)) {
+        let worst = functions.entry(&modes[0].name).or_insert(0.0_f64);
+        *worst = worst.max(share.unwrap_or(0.0));
+    }
+    for (name, share) in functions.into_iter().filter(|(_, share)| *share >= EXPENSIVE_CALL_PERCENT) {
+        add(
+            "tf_function",
+            share,
+            &format!("of the time in '{name}' is tracing or eager. Keep its arguments' shapes and types the same."),
+        );
+    }
+    let pipelines = hosts
+        .iter()
+        .flat_map(|host| host.input_pipelines.iter())
+        .filter(|pipeline| pipeline.is_slow() && !pipeline.is_on_device);
+    let worst = pipelines
+        .filter_map(|pipeline| Some((pipeline, pipeline.bottleneck()?)))
+        .max_by_key(|(_, iterator)| iterator.blocking_ps);
+    if let Some((pipeline, iterator)) =
+        worst.filter(|_| overview.shares.input.is_none_or(|share| share >= MODERATE_INPUT))
+    {
+        let (name, share) =
+            (short_name(&iterator.path), percent(iterator.blocking_ps, pipeline.total_ps).unwrap_or(0.0));
+        add("tf_data", share, &format!("of the wait for tf.data is for {name}. {}", advice(name)));
+    }
+    all.sort_by(|a, b| b.is_high.cmp(&a.is_high).then(b.percent.total_cmp(&a.percent)));
+    all
+}
+
+fn remedy(topic: &str) -> &'static str {
+    match topic {
+        "input" => {
+            "of step time waits for input. Prefetch, and see input_ops and tf_data_bottlenecks for the slow part."
+        }
+        "output" => "of step time copies results to the host. Fetch fewer values, or fetch them less often.",
+        "collectives" => {
+            "of step time is in collectives that nothing hides. Look in pod_stats for a core that the others wait for."
+        }
+        "kernel_launch" => {
+            "of step time launches kernels. Use larger batches, or compile with XLA so that kernels fuse."
+        }
+        "idle" => {
+            "of step time has no recorded work, which is often Python. See device_gaps for what the host was doing."
+        }
+        _ => {
+            "of the time from one step to the next is outside both. See device_gaps and annotations for what the host was doing."
+        }
+    }
+}

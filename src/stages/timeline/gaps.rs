@@ -1,0 +1,121 @@
+//! Each device's longest idle gaps, and what the host was doing in them.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap};
+
+use rkyv::{Archive, Deserialize, Serialize};
+
+use super::activity::{Activity, Label};
+use super::sweep::DeviceSweep;
+use super::{NO_STEP, Part};
+use crate::error::Result;
+use crate::flow::Sorted;
+use crate::xspace::{Batch, Index};
+
+const GAPS_PER_DEVICE: usize = 100;
+
+#[derive(Archive, Serialize, Deserialize)]
+pub struct Gap {
+    pub start: i64,
+    pub duration: i64,
+    pub step: Option<u32>,
+    pub op_before: Option<String>,
+    pub op_after: Option<String>,
+    /// The name of a host event, and of its line.
+    pub host_activity: Option<(String, String)>,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Found {
+    longest_first: Reverse<i64>,
+    start: i64,
+    labels: [u32; 2],
+    /// The duration, line and name of the shortest host event that covers half of the gap.
+    host: Option<(i64, usize, u32)>,
+}
+
+#[derive(Default)]
+pub(super) struct GapFinder {
+    /// By plane, in start order.
+    gaps: BTreeMap<u32, Vec<Found>>,
+    shortest: i64,
+}
+
+impl GapFinder {
+    pub fn new(mut activities: Sorted<Activity>, labels: &[Label]) -> Result<Self> {
+        let (mut longest, mut latest) = (BTreeMap::<u32, BinaryHeap<Found>>::new(), None::<Activity>);
+        // A gap has to be longer than this to be among those of the current plane.
+        let mut threshold = 0;
+        while let Some(next) = activities.pop()? {
+            if labels[next.label as usize].part.is_none() {
+                continue;
+            }
+            match latest.filter(|latest| latest.plane == next.plane) {
+                Some(before) if next.end <= before.end => continue,
+                Some(before) if next.start - before.end > threshold => {
+                    let (heap, longest_first) =
+                        (longest.entry(next.plane).or_default(), Reverse(next.start - before.end));
+                    heap.push(Found {
+                        longest_first,
+                        start: before.end,
+                        labels: [before.label, next.label],
+                        host: None,
+                    });
+                    if heap.len() > GAPS_PER_DEVICE {
+                        threshold = heap.pop().map_or(0, |gap| gap.longest_first.0);
+                    }
+                }
+                Some(_) => {}
+                None => threshold = 0,
+            }
+            latest = Some(next);
+        }
+        let mut gaps: BTreeMap<_, _> = longest.into_iter().map(|(plane, heap)| (plane, heap.into_vec())).collect();
+        gaps.values_mut().for_each(|gaps| gaps.sort_by_key(|gap| gap.start));
+        Ok(Self { shortest: gaps.values().flatten().map(|gap| gap.longest_first.0).min().unwrap_or(i64::MAX), gaps })
+    }
+
+    pub fn add_host(&mut self, batch: &Batch) {
+        let long_enough =
+            || batch.events.iter().filter(|event| event.duration >= self.shortest / 2 && event.has_start());
+        let Some(first) = long_enough().next() else { return };
+        for gaps in self.gaps.values_mut() {
+            let mut next = gaps.partition_point(|gap| gap.start + gap.longest_first.0 <= first.start);
+            for event in long_enough() {
+                while gaps.get(next).is_some_and(|gap| gap.start + gap.longest_first.0 <= event.start) {
+                    next += 1;
+                }
+                for gap in gaps[next..].iter_mut().take_while(|gap| gap.start < event.end()) {
+                    let (length, candidate) = (gap.longest_first.0, (event.duration, batch.line_number, event.name));
+                    let overlap = event.end().min(gap.start + length) - event.start.max(gap.start);
+                    if overlap >= length - overlap && gap.host.is_none_or(|best| candidate.0 <= best.0) {
+                        gap.host = Some(candidate);
+                    }
+                }
+            }
+        }
+    }
+
+    pub fn take(&mut self, plane: u32, sweep: &DeviceSweep, labels: &[Label], index: &Index) -> Vec<Gap> {
+        let mut found = self.gaps.remove(&plane).unwrap_or_default();
+        found.sort_unstable();
+        let op = |label: u32| {
+            Some(&labels[label as usize])
+                .filter(|label| label.part != Some(Part::Unknown))
+                .map(|label| label.op.name.clone())
+        };
+        let host_activity = |(_, line, name): (i64, usize, u32)| {
+            let line = &index.lines[line];
+            (index.planes[line.plane].dictionary.events[name as usize].name.to_string(), line.name.clone())
+        };
+        let gap = |found: Found| Gap {
+            start: found.start,
+            duration: found.longest_first.0,
+            step: Some(sweep.step_at(found.start + found.longest_first.0 / 2)).filter(|step| *step != NO_STEP),
+            op_before: op(found.labels[0]),
+            op_after: op(found.labels[1]),
+            host_activity: found.host.map(host_activity),
+        };
+        found.into_iter().map(gap).collect()
+    }
+}
