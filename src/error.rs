@@ -17,7 +17,7 @@ pub enum Error {
     Usage(String),
     #[error("{0}")]
     Failed(String),
-    #[error("interrupted; the lake holds every capture that was committed")]
+    #[error("interrupted; finished captures are kept, and nothing is left half written")]
     Interrupted,
     /// The reader of standard output went away, as `head` does.
     #[error("standard output was closed")]

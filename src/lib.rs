@@ -27,6 +27,8 @@ mod pipeline;
 
 mod ingest;
 
+mod export;
+
 mod cli;
 
 /// Runs the `xlake` command with the process's arguments.

@@ -27,6 +27,19 @@ pub fn parse_size(typed: &str) -> Result<usize, String> {
         .ok_or(format!("'{typed}' is not a size such as 512MiB or 2GB"))
 }
 
+/// Reads `1.5s`, `200ms` or `30us` as picoseconds.
+pub fn parse_duration(typed: &str) -> Result<i128, String> {
+    let (number, unit) = typed.split_at(typed.find(char::is_alphabetic).unwrap_or(typed.len()));
+    let units = [("s", 1e12), ("ms", 1e9), ("us", 1e6), ("µs", 1e6), ("ns", 1e3), ("ps", 1.0)];
+    let number = number.trim().parse::<f64>().ok();
+    let factor = units.into_iter().find(|(name, _)| *name == unit.trim()).map(|(_, factor)| factor);
+    let time = number
+        .zip(factor)
+        .map(|(number, factor)| (number * factor).round() as i128)
+        .or(number.filter(|zero| *zero == 0.0).map(|_| 0));
+    time.ok_or(format!("'{typed}' is not a time such as 1.5s, 200ms or 30us"))
+}
+
 /// The text of a file as an editor saved it: UTF-8 or UTF-16, with or without a byte order mark.
 pub fn decode(bytes: &[u8]) -> String {
     let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {

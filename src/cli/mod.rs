@@ -1,10 +1,12 @@
 //! The command line: arguments and printing.
 
 mod explain;
+mod export;
 mod filter;
 mod ingest;
 mod print;
 mod render;
+mod running;
 mod show;
 mod summary;
 mod tables;
@@ -48,6 +50,8 @@ enum Command {
     Tables(tables::Arguments),
     /// Print rows of a table
     Show(show::Arguments),
+    /// Convert one capture for another tool
+    Export(export::Arguments),
     /// Print the stages that a pipeline runs
     Explain(explain::Arguments),
 }
@@ -56,6 +60,7 @@ pub fn run() -> ExitCode {
     let Arguments { command, common } = Arguments::parse();
     let outcome = match command {
         Command::Ingest(arguments) => ingest::run(arguments, &common),
+        Command::Export(arguments) => export::run(arguments, &common),
         Command::Tables(arguments) => tables::run(arguments, &common).map(|()| ExitCode::SUCCESS),
         Command::Show(arguments) => show::run(arguments, &common).map(|()| ExitCode::SUCCESS),
         Command::Explain(arguments) => explain::run(arguments, &common).map(|()| ExitCode::SUCCESS),

@@ -75,6 +75,12 @@ impl Graph {
         outlet.subscribe()
     }
 
+    /// Like [`Self::want`], for what a stage keeps.
+    pub fn want_kept<T>(&mut self, kept: Kept<T>) -> Input<T> {
+        self.stages[kept.stage].wanted = true;
+        kept.input
+    }
+
     fn needed(&self) -> Vec<bool> {
         let mut needed: Vec<_> = self.stages.iter().map(|stage| stage.wanted).collect();
         for (at, stage) in self.stages.iter().enumerate().rev() {
@@ -159,6 +165,11 @@ impl StageBuilder<'_> {
         });
         let kept = Kept { stage: outlet.stage, input: Input(receiver) };
         (outlet, kept)
+    }
+
+    /// Finishes a stage whose one result cannot be shared.
+    pub fn keeps<K: 'static>(self, body: impl AsyncFnOnce(Context) -> Result<K> + 'static) -> Kept<K> {
+        self.streams_and_keeps(async |cx, _: Output<()>| body(cx).await).1
     }
 
     /// Finishes a stage that sends one message, at its end.

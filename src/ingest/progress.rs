@@ -18,11 +18,11 @@ impl Progress {
         Self(Some(Rc::new(Tracker { done: Cell::new(0), total: Cell::new(0), show: Box::new(show) })))
     }
 
-    pub(super) fn set_total(&self, bytes: u64) {
+    pub fn set_total(&self, bytes: u64) {
         self.0.iter().for_each(|tracker| tracker.total.set(bytes));
     }
 
-    pub(super) fn share(&self, bytes: u64) -> Rc<Share> {
+    pub fn share(&self, bytes: u64) -> Rc<Share> {
         Rc::new(Share { progress: self.clone(), bytes, left: Cell::new(bytes) })
     }
 }

@@ -34,7 +34,8 @@ const RUNTIME_THREADS: [&str; 10] =
 const RUNTIME_CALLS: &str = "Pjit,pjit,Pmap,pmap,PJRT_,PjRt,Jax,jax.,TFE_,TF_,Eager,DevicePut,BatchedDevicePut,ParseArguments,\
     shard_arg,cpp_pjit,np.asarray,ExecuteReplicated,Execute,backend_compile,lower_,trace_to_jaxpr,PythonRefManager,\
     StepMarker,SyncLiveTensorsGraph,SyncTensorsGraph,cpu_data_to_xla_device,TensorToData,TransferFromDevice,TransferToDevice,\
-    convert_to_tensor,ValidateInputTypeAndPlacement,IteratorGetNext,Memory,Acquire semaphore,Wait for ,MapDmaBuffer,<UNKNOWN>";
+    convert_to_tensor,ValidateInputTypeAndPlacement,IteratorGetNext,Memory,Acquire semaphore,Wait for ,MapDmaBuffer,<UNKNOWN>,\
+    tf.constant,ArrayImpl.,LoadProgram,CollectSyncTensors,Handle input";
 
 #[derive(Debug, Clone, Default, Archive, Serialize, Deserialize)]
 pub struct Annotation {

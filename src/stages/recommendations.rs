@@ -91,6 +91,9 @@ fn remedy(topic: &str) -> &'static str {
         "collectives" => {
             "of step time is in collectives that nothing hides. Look in pod_stats for a core that the others wait for."
         }
+        "copies" => {
+            "of step time waits for copies that nothing hides. See op_profile for which, and avoid resharding and offloading."
+        }
         "kernel_launch" => {
             "of step time launches kernels. Use larger batches, or compile with XLA so that kernels fuse."
         }

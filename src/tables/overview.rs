@@ -32,6 +32,7 @@ pub fn overview(writer: &mut TableWriter, capture_id: &str, (overview, _): &Find
         collective_percent: shares.collective,
         input_percent: shares.input,
         output_percent: shares.output,
+        copy_percent: shares.copy,
         kernel_launch_percent: shares.launch,
         host_compute_percent: shares.host_compute,
         idle_percent: shares.idle,

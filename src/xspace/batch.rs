@@ -237,6 +237,12 @@ impl<'a> EventRef<'a> {
         self.int(key).is_some_and(|value| value != 0)
     }
 
+    /// TensorFlow writes -1 for every run of an XLA:CPU program.
+    #[inline]
+    pub fn run_id(&self) -> Option<i64> {
+        self.int(Key::RunId).filter(|id| *id != -1)
+    }
+
     /// Start and end on a TPU's own clock where the event has it, else on the line's.
     #[inline]
     pub fn device_span(&self) -> (i64, i64) {

@@ -68,7 +68,7 @@ fn add_cost(sum: &mut Option<u128>, cost: Option<u128>) {
     }
 }
 
-#[derive(Archive, Serialize, Deserialize)]
+#[derive(Clone, Archive, Serialize, Deserialize)]
 pub struct OpRow {
     /// The plane's name, for an op on a device.
     pub device: Option<String>,

@@ -24,7 +24,7 @@ pub(super) struct ProgramRuns(BTreeMap<i64, (Option<String>, HashMap<i64, Run>)>
 impl ProgramRuns {
     #[inline]
     pub fn add(&mut self, event: EventRef) {
-        if let Some((program, id)) = event.int(Key::ProgramId).zip(event.int(Key::RunId)) {
+        if let Some((program, id)) = event.int(Key::ProgramId).zip(event.run_id()) {
             let (_, runs) = self
                 .0
                 .entry(program)

@@ -36,7 +36,7 @@ impl Work {
         HostCompute,
     ];
     pub const ON_GPU: [Self; 6] = [Compute16, Compute, DeviceToHost, DeviceToDevice, Collective, HostToDevice];
-    pub const ON_TPU: [Self; 5] = [Compute, DeviceToHost, InputWait, Collective, HostToDevice];
+    pub const ON_TPU: [Self; 6] = [Compute, DeviceToHost, DeviceToDevice, InputWait, Collective, HostToDevice];
     pub const ON_CPU: [Self; 4] = [InputWait, HostToDevice, HostCopy, HostCompute];
 
     pub fn is_copy(self) -> bool {
@@ -89,6 +89,7 @@ impl Work {
             "outfeed" | "host send" | "host send-done" => DeviceToHost,
             "host recv" | "host recv-done" => HostToDevice,
             _ if hlo::Collective::of_hlo(category).or(hlo::Collective::of_hlo(name)).is_some() => Collective,
+            "copy-start" | "copy-done" | "async-start" | "async-done" => DeviceToDevice,
             _ => Compute,
         })
     }

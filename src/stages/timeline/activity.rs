@@ -45,7 +45,7 @@ impl Keyed for Activity {
 pub struct Label {
     pub op: Arc<Op>,
     pub line: LineKind,
-    /// `None` for what only contains work.
+    /// `None` for what only contains or spans work.
     pub part: Option<Part>,
     pub collective: Option<(Collective, Phase)>,
     pub bytes: Option<u64>,
@@ -60,7 +60,6 @@ impl Label {
         let (category, kernel) = (op.category.as_deref().unwrap_or_default(), op.kernel.as_deref().unwrap_or_default());
         let phase = if line == LineKind::TpuOps { Phase::of(category, &op.name) } else { Phase::Whole };
         let by_hlo = Collective::of_hlo(category).or(Collective::of_hlo(&op.name)).filter(|_| op.is_hlo);
-        let is_transfer = line == LineKind::TpuAsyncOps || (line == LineKind::TpuOps && phase != Phase::Whole);
         let work = match line {
             LineKind::Stream => Some(refine_gpu_work(Work::on_gpu(kernel), event)),
             _ => Work::on_tpu(category, &op.name),
@@ -71,11 +70,12 @@ impl Label {
             None => None,
             Some(work) if work.is_copy() || work == Work::InputWait => Some(Part::Copy),
             Some(work) if work == Work::Collective || by_hlo.is_some() => Some(Part::Collective),
-            Some(_) if is_transfer => Some(Part::Copy),
             Some(_) => Some(Part::Compute),
         };
         let collective =
             (part == Some(Part::Collective)).then(|| (by_hlo.unwrap_or_else(|| Collective::of_kernel(kernel)), phase));
+        // A transfer that is in flight holds nothing up. The wait for it shows in its done op.
+        let part = part.filter(|_| line != LineKind::TpuAsyncOps);
         let bytes = collective.and_then(|_| op.operand_bytes.or_else(|| shape::operand_bytes(op.hlo_text.as_deref()?)));
         Self { op, line, part, collective, bytes, plane, count: 0, first_start: i64::MAX, last_start: i64::MIN }
     }
@@ -137,7 +137,6 @@ impl Activities {
             if line.kind == LineKind::Thread && (op == NO_OP || !self.ops[op as usize].0.is_hlo) {
                 continue;
             }
-            self.window = (self.window.0.min(start), self.window.1.max(end));
             let mut add_label = |op| {
                 self.labels.push(Label::new(op, event, line.kind, line.plane));
                 self.labels.len() as u32 - 1
@@ -163,7 +162,7 @@ impl Activities {
             };
             let detail = match line.kind {
                 LineKind::Stream => event.int(Key::CorrelationId),
-                LineKind::Thread => event.int(Key::RunId),
+                LineKind::Thread => event.run_id(),
                 LineKind::TpuModules if event.keys.has(Key::DeviceOffset) => {
                     Some(event.device_span()).map(|(start, end)| end - start)
                 }
@@ -183,6 +182,10 @@ impl Activities {
                 _ => None,
             };
             let seen = &mut self.labels[label as usize];
+            // A program run that the capture cut into reaches past the ops that were recorded.
+            if seen.part.is_some() {
+                self.window = (self.window.0.min(start), self.window.1.max(end));
+            }
             (seen.count, seen.first_start, seen.last_start) =
                 (seen.count + 1, seen.first_start.min(start), seen.last_start.max(start));
             self.activities.push(Activity {

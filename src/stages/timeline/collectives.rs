@@ -27,7 +27,7 @@ pub struct CollectiveRun {
     pub is_async: u32,
 }
 
-/// A collective, and how long its device had computed when it began.
+/// A collective, and its device's exposed time before it began, which is negative if its start was not seen.
 type Open = (CollectiveRun, i64);
 
 pub(super) struct CollectiveFinder<'a> {
@@ -61,7 +61,7 @@ impl<'a> CollectiveFinder<'a> {
     #[inline]
     pub fn add(&mut self, activity: &Activity, sweep: &DeviceSweep) {
         let label = &self.labels[activity.label as usize];
-        let (run, computed) = match label.collective {
+        let (run, exposed) = match label.collective {
             None => return,
             Some((_, Phase::Whole)) => self.open(activity, sweep),
             Some(_) if self.has_spans => return,
@@ -75,7 +75,7 @@ impl<'a> CollectiveFinder<'a> {
             },
         };
         self.arrivals += 1;
-        self.running.insert((activity.end, self.arrivals), (run, computed));
+        self.running.insert((activity.end, self.arrivals), (run, exposed));
     }
 
     fn open(&mut self, activity: &Activity, sweep: &DeviceSweep) -> Open {
@@ -95,7 +95,7 @@ impl<'a> CollectiveFinder<'a> {
             is_async,
         };
         *calls += 1;
-        (run, sweep.time_in(Part::Compute, start))
+        (run, exposed_by(start, sweep))
     }
 
     /// The start that the done op names as its operand, else the oldest of its kind.
@@ -116,10 +116,10 @@ impl<'a> CollectiveFinder<'a> {
     #[inline]
     pub fn close_until(&mut self, time: i64, sweep: &DeviceSweep) -> Result<()> {
         while let Some(entry) = self.running.first_entry().filter(|entry| entry.key().0 <= time) {
-            let ((end, _), (mut run, computed)) = entry.remove_entry();
-            if computed >= 0 {
+            let ((end, _), (mut run, exposed)) = entry.remove_entry();
+            if exposed >= 0 {
                 run.duration = end - run.start;
-                run.exposed = run.duration - (sweep.time_in(Part::Compute, end) - computed);
+                run.exposed = exposed_by(end, sweep) - exposed;
             }
             self.found.push(run)?;
         }
@@ -132,4 +132,8 @@ impl<'a> CollectiveFinder<'a> {
         unfinished.sort_by_key(|run| (run.start, run.label));
         self.found.extend(&unfinished)
     }
+}
+
+fn exposed_by(time: i64, sweep: &DeviceSweep) -> i64 {
+    sweep.time_in(Part::Collective, time) - sweep.time_in(Part::Compute, time)
 }

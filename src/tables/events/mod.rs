@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 pub use file::EventsFile;
 
+use crate::flow::Rows;
 use crate::stages::grouping::Nested;
 
 /// A batch, with all that the rest of the file says about its events.
@@ -25,5 +26,11 @@ impl PlacedEvents {
         batch.size()
             + 32 * batch.events.len()
             + 8 * batch.iter().map(|event| event.metadata().stats.len()).sum::<usize>()
+    }
+}
+
+impl Rows for PlacedEvents {
+    fn rows(&self) -> usize {
+        self.steps.len()
     }
 }

@@ -1,0 +1,77 @@
+//! What the commands that read captures share: their resources, progress bar, signals and rejections.
+
+use std::process::ExitCode;
+
+use indicatif::{ProgressBar, ProgressStyle};
+use serde_json::{Value, json};
+
+use super::print;
+use crate::error::{Error, Result};
+use crate::flow::Runtime;
+use crate::ingest::Progress;
+use crate::source::Rejection;
+use crate::text;
+
+const MIN_MEMORY_LIMIT: usize = 16 << 20;
+const SOME_REJECTED: u8 = 3;
+
+#[derive(clap::Args)]
+pub struct Resources {
+    /// Threads for the heavy work [default: one per core]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    threads: Option<u16>,
+    /// Past this, work moves to temporary files
+    #[arg(long, value_name = "SIZE", default_value = "2GiB", value_parser = parse_memory_limit)]
+    memory_limit: usize,
+}
+
+fn parse_memory_limit(typed: &str) -> Result<usize, String> {
+    Some(text::parse_size(typed)?).filter(|size| *size >= MIN_MEMORY_LIMIT).ok_or("it must be at least 16MiB".into())
+}
+
+impl Resources {
+    /// The bar draws only if standard error is a terminal.
+    pub fn run<T>(&self, work: impl AsyncFnOnce(&Runtime, Progress) -> Result<T>) -> Result<(Runtime, T)> {
+        let threads =
+            self.threads.map_or_else(|| std::thread::available_parallelism().map_or(1, usize::from), usize::from);
+        let runtime = Runtime::new(threads, self.memory_limit)?;
+        let driver = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::bug)?;
+        let style =
+            ProgressStyle::with_template("{wide_bar} {bytes} of {total_bytes}, {eta} left").map_err(Error::bug)?;
+        let bar = ProgressBar::no_length().with_style(style);
+        let shown = bar.clone();
+        let progress = Progress::new(move |done, total| {
+            shown.set_length(total);
+            shown.set_position(done);
+        });
+        let outcome = driver.block_on(work(&runtime, progress));
+        bar.finish_and_clear();
+        Ok((runtime, outcome?))
+    }
+}
+
+pub async fn stop_signal() {
+    #[cfg(unix)]
+    let terminated =
+        async { tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate()).ok()?.recv().await };
+    #[cfg(not(unix))]
+    let terminated = async { None::<()> };
+    tokio::select! {
+        Ok(()) = tokio::signal::ctrl_c() => {}
+        Some(()) = terminated => {}
+        else => std::future::pending().await,
+    }
+}
+
+/// Names each on standard error, and returns the exit status that they call for.
+pub fn report_rejections(rejections: &[Rejection]) -> ExitCode {
+    for rejection in rejections {
+        print::note(&print::safe(&format!("rejected {}: {}", rejection.path.display(), rejection.reason)));
+    }
+    ExitCode::from(if rejections.is_empty() { 0 } else { SOME_REJECTED })
+}
+
+pub fn rejections_as_json(rejections: &[Rejection]) -> Value {
+    let object = |Rejection { path, reason }: &Rejection| json!({ "path": path.to_string_lossy(), "cause": reason.cause, "byte_offset": reason.offset, "advice": reason.advice });
+    rejections.iter().map(object).collect()
+}

@@ -1,0 +1,96 @@
+//! Chrome trace JSON.
+
+mod derived;
+mod host;
+mod json;
+mod lanes;
+
+use std::ops::RangeInclusive;
+use std::rc::Rc;
+
+use host::{HostTrace, Placement};
+
+use super::output::Output;
+use super::{Exporter, Member, nothing_readable};
+use crate::error::{Error, Result};
+use crate::flow::Graph;
+use crate::ingest::Stages;
+use crate::xspace::{Plane, PlaneKind};
+
+#[derive(Clone)]
+pub struct Filter {
+    /// Every plane, if none is named.
+    pub devices: Vec<String>,
+    pub steps: Option<RangeInclusive<i64>>,
+    /// In picoseconds on the common clock.
+    pub time: RangeInclusive<i128>,
+}
+
+impl Filter {
+    fn takes(&self, plane: &Plane) -> bool {
+        let is_named = |name: &String| match name.parse::<u32>() {
+            Ok(number) => plane.kind.is_device() && plane.ordinal() == Some(number),
+            Err(_) => {
+                plane.name.to_lowercase().ends_with(&name.to_lowercase())
+                    || (name == "host" && plane.kind == PlaneKind::Host)
+            }
+        };
+        self.devices.is_empty() || self.devices.iter().any(is_named)
+    }
+
+    fn is_set(&self) -> bool {
+        !self.devices.is_empty() || self.steps.is_some() || self.time != (i128::MIN..=i128::MAX)
+    }
+}
+
+pub(super) async fn export(exporter: &mut Exporter<'_>, members: &[Member], filter: &Filter) -> Result<()> {
+    let mut output = Output::create(&exporter.job.output, exporter.job.gzip)?;
+    let first_start = members.iter().filter_map(|member| member.entry.start_unix_ns).min();
+    if members.len() > 1 && members.iter().any(|member| member.entry.start_unix_ns.is_none()) {
+        exporter.outcome.notes.push(
+            "some hosts do not say when they started, so those start at 0 and are not on the common clock".into(),
+        );
+    }
+    output.write(json::OPENING.as_bytes())?;
+    let (mut next_id, mut slices, mut untimed, mut hosts_read) = (1, 0, 0, 0);
+    for member in members {
+        let offset_ps =
+            member.entry.start_unix_ns.zip(first_start).map_or(0, |(start, first)| i128::from(start - first) * 1000);
+        let placement = Placement { host: member.name.clone(), offset_ps, first_id: next_id, filter: filter.clone() };
+        let graph = |reading| {
+            let (mut graph, placement) = (Graph::default(), placement.clone());
+            let stages = Stages::add(&mut graph, &Rc::new(reading));
+            let mut stage = graph.stage("trace", "writes each event, and the derived lines, as JSON");
+            let (index, steps, placed) =
+                (stage.input(&stages.index), stage.input(&stages.steps), stage.input(&stages.placed));
+            let trace = stage.keeps(async |cx| {
+                let trace = HostTrace::new(placement, index.only().await?, steps.only().await?, &cx.account())?;
+                cx.fold(placed, trace, HostTrace::add).await?.finish()
+            });
+            let output = graph.want_kept(trace);
+            (graph, output)
+        };
+        // A host waits in a spool, so that one whose file proves damaged leaves nothing in the output.
+        if let Some(part) = exporter.read(member, graph).await? {
+            (next_id, slices, untimed, hosts_read) =
+                (part.next_id, slices + part.slices, untimed + part.untimed, hosts_read + 1);
+            let append = move || output.append(part.spool).map(|()| output);
+            output = exporter.runtime.context("output").compute(append).await?;
+        }
+    }
+    if hosts_read == 0 {
+        return Err(nothing_readable(&exporter.outcome.rejected));
+    }
+    if slices == 0 && filter.is_set() {
+        return Err(Error::Failed(
+            "no event passes the filters, so nothing was written; check --device, --step, --from and --to".into(),
+        ));
+    }
+    exporter.outcome.notes.extend(
+        (untimed > 0).then(|| format!("{untimed} events sum up many and have no start, so a trace cannot show them")),
+    );
+    output.write(json::CLOSING.as_bytes())?;
+    exporter.outcome.slices = Some(slices);
+    exporter.outcome.files.push(output.finish()?);
+    Ok(())
+}

@@ -1,0 +1,153 @@
+//! The JSON of XProf's tools. Its shapes and field names are XProf's; its sentences are xlake's own.
+//!
+//! These formats have no NULL, so an unknown number is 0 here.
+
+mod data_table;
+mod input_pipeline;
+mod memory;
+mod op_profile;
+mod op_stats;
+mod overview;
+mod pod_viewer;
+mod tf_data;
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::output::{Output, Spool, field_header};
+use super::{Exporter, Member, nothing_readable};
+use crate::error::{Error, Result};
+use crate::flow::{Graph, Input};
+use crate::ingest::Stages;
+use crate::ingest::host::{Reading, host_stage};
+use crate::stages::combine::CombinedOps;
+use crate::stages::kernels::Kernels;
+use crate::stages::ops::OpRow;
+use crate::stages::overview::Overview;
+use crate::stages::state::Part;
+use crate::stages::tf_data::input_ops;
+use crate::tables::{Capture, Host};
+use crate::text::suggest;
+
+const PARTS: [Part; 6] = [Part::Ops, Part::Kernels, Part::Steps, Part::Timeline, Part::Functions, Part::TfData];
+const MEMORY_PROFILE: &str = "memory_profile";
+const RESPONSE_TOOL_FIELD: u32 = 6;
+
+/// XProf's name for it, and what makes it from the whole capture.
+#[derive(Clone, Copy)]
+pub struct Tool(&'static str, Option<fn(&Analysis) -> Value>);
+
+const TOOLS: [Tool; 8] = [
+    Tool("overview_page", Some(overview::page)),
+    Tool("input_pipeline_analyzer", Some(input_pipeline::page)),
+    Tool("framework_op_stats", Some(op_stats::framework_ops)),
+    Tool("kernel_stats", Some(op_stats::kernels)),
+    Tool("op_profile", Some(op_profile::page)),
+    Tool("pod_viewer", Some(pod_viewer::page)),
+    Tool(MEMORY_PROFILE, None),
+    Tool("tf_data_bottleneck_analysis", Some(tf_data::page)),
+];
+
+impl Tool {
+    /// The start of a name is enough, as in `overview` or `tf_data`.
+    pub fn find(typed: &str) -> Result<Self, String> {
+        let start = typed.to_lowercase().replace('-', "_");
+        match TOOLS.iter().filter(|tool| tool.0.starts_with(&start)).collect::<Vec<_>>()[..] {
+            [only] => Ok(*only),
+            _ => Err(format!("there is no tool '{typed}'; {}", suggest(typed, TOOLS.map(|tool| tool.0)))),
+        }
+    }
+}
+
+struct Analysis {
+    capture: Capture,
+    ops: CombinedOps,
+    kernels: Kernels,
+    /// Of every host, each with its kind.
+    input_ops: Vec<(&'static str, OpRow)>,
+    overview: Overview,
+}
+
+pub(super) async fn export(
+    exporter: &mut Exporter<'_>,
+    members: &[Member],
+    only: Option<Tool>,
+    as_response: bool,
+) -> Result<()> {
+    let (job, is_one_file) = (exporter.job, only.is_some() || as_response);
+    let tools = only.map_or(TOOLS.to_vec(), |tool| vec![tool]);
+    if !is_one_file && (job.output == *"-" || job.output.is_file()) {
+        return Err(Error::Usage("--tool all writes several files; name a folder with -o, or add --response".into()));
+    }
+    if only.is_some_and(|tool| tool.0 == MEMORY_PROFILE) && !as_response {
+        exporter.one_host(members, "a memory profile")?;
+    }
+    let wants_memory = tools.iter().any(|tool| tool.0 == MEMORY_PROFILE);
+    let (mut hosts, mut doubts, mut files) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut ops, mut kernels, mut inputs) = (CombinedOps::default(), Kernels::default(), Vec::new());
+    for member in members {
+        let Some((host, memory)) = exporter.read(member, |reading| graph(reading, wants_memory)).await? else {
+            continue;
+        };
+        ops.merge(&host.state);
+        kernels.merge(&host.state.kernels);
+        inputs.extend(input_ops(&host.state.ops.rows).map(|(kind, row)| (kind, row.clone())));
+        doubts.extend(host.state.diagnostics().map(|doubt| (Some(hosts.len()), doubt.clone())));
+        let name =
+            if members.len() == 1 { MEMORY_PROFILE.to_owned() } else { format!("{}.{MEMORY_PROFILE}", member.name) };
+        files.extend(memory.map(|spool| (name, spool)));
+        let entry = crate::lake::HostEntry { host: member.name.clone(), ..host.entry };
+        hosts.push(Host { entry, state: host.state.summary(), new_files: Vec::new() });
+    }
+    if hosts.is_empty() {
+        return Err(nothing_readable(&exporter.outcome.rejected));
+    }
+    let capture = Capture::new(String::new(), hosts, &PARTS, None, doubts);
+    let overview = Overview::new(&capture.states(), capture.alignment.as_ref(), &ops);
+    let analysis = Analysis { capture, ops, kernels, input_ops: inputs, overview };
+    for (name, make) in tools.iter().filter_map(|tool| Some((tool.0, tool.1?))) {
+        let mut spool = Spool::new()?;
+        spool.write(make(&analysis).to_string().as_bytes())?;
+        files.push((name.to_owned(), spool));
+    }
+    if is_one_file {
+        let mut output = Output::create(&job.output, job.gzip)?;
+        files.into_iter().try_for_each(|(name, spool)| match as_response {
+            true => {
+                output.append_named(RESPONSE_TOOL_FIELD, &format!("{name}.json"), &field_header(2, spool.size), spool)
+            }
+            false => output.append(spool),
+        })?;
+        exporter.outcome.files.push(output.finish()?);
+        return Ok(());
+    }
+    files.into_iter().try_for_each(|(name, spool)| {
+        let mut output =
+            Output::create(&job.output.join(format!("{name}.json{}", if job.gzip { ".gz" } else { "" })), job.gzip)?;
+        output.append(spool)?;
+        exporter.outcome.files.push(output.finish()?);
+        Ok(())
+    })
+}
+
+fn graph(reading: Reading, wants_memory: bool) -> (Graph, Input<(Host, Option<Spool>)>) {
+    let (mut graph, reading) = (Graph::default(), Rc::new(Reading { parts: PARTS.into(), ..reading }));
+    let stages = Stages::add(&mut graph, &reading);
+    let host = host_stage(&mut graph, &stages, reading);
+    let mut stage = graph.stage("xprof", "takes the host's state, and writes its memory profile");
+    let (host, memory) =
+        (stage.input(&host), wants_memory.then(|| (stage.input(&stages.memory), stage.input(&stages.timeline))));
+    let kept = stage.keeps(async |cx| {
+        let Some((memory, timeline)) = memory else { return Ok((host.only().await?, None)) };
+        let (memory, timeline): (Arc<_>, Arc<_>) = (memory.only().await?, timeline.only().await?);
+        Ok((host.only().await?, Some(cx.compute(move || memory::profile(&memory, &timeline)).await?)))
+    });
+    let output = graph.want_kept(kept);
+    (graph, output)
+}
+
+fn ratio(part: i128, whole: i128) -> f64 {
+    if whole > 0 { part as f64 / whole as f64 } else { 0.0 }
+}

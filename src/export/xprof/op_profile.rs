@@ -1,0 +1,77 @@
+//! The op profile.
+
+use serde_json::{Value, json};
+
+use super::input_pipeline::hardware_type;
+use super::{Analysis, ratio};
+use crate::stages::op_profile::{Level, Node, OpProfile};
+use crate::stages::ops::{Metrics, Op};
+
+pub fn page(analysis: &Analysis) -> Value {
+    let profile = &analysis.ops.profile;
+    let (programs, total) = (profile.by_program(), profile.total());
+    let idle = (profile.span_ps[profile.placement() as usize] - total.self_ps).max(0);
+    let root = |idle: i128| {
+        let whole = Metrics { self_ps: total.self_ps + idle, occurrences: 0, ..total };
+        let mut children: Vec<_> =
+            programs.iter().map(|program| (program.metrics.self_ps, node(profile, program))).collect();
+        if idle > 0 {
+            let (time, op) =
+                (Metrics { self_ps: idle, ..Metrics::NONE }, Op { category: Some("IDLE".into()), ..Op::default() });
+            children.push((idle, json!({ "name": "IDLE", "metrics": metrics(profile, &time), "children": [], "xla": instruction(&op), "numChildren": 0 })));
+            children.sort_by_key(|(time, _)| -time);
+        }
+        let children: Vec<_> = children.into_iter().map(|(_, child)| child).collect();
+        json!({ "name": "by_program", "metrics": metrics(profile, &whole), "numChildren": children.len(), "children": children })
+    };
+    let time_scale = u8::from(analysis.overview.device_kind == "tpu");
+    json!({ "byProgram": root(idle), "deviceType": hardware_type(analysis), "byProgramExcludeIdle": root(0), "aggDvfsTimeScaleMultiplier": time_scale })
+}
+
+fn node(profile: &OpProfile, node: &Node) -> Value {
+    let children: Vec<_> = node.children.iter().map(|child| self::node(profile, child)).collect();
+    let (name, occurrences) = match (node.level, node.op.program_id) {
+        (Level::Program, Some(id)) if node.op.program_name.is_some() => (format!("{}({id})", node.name), 0),
+        (Level::Program, _) => (node.name.clone(), 0),
+        (Level::Duplicates, _) => (format!("{} and its duplicate(s)", node.name), node.metrics.occurrences),
+        _ => (node.name.clone(), node.metrics.occurrences),
+    };
+    let metrics = metrics(profile, &Metrics { occurrences, ..node.metrics });
+    let mut object = json!({ "name": name, "metrics": metrics, "numChildren": children.len(), "children": children });
+    if matches!(node.level, Level::Op | Level::Duplicates) {
+        object["xla"] = instruction(node.op);
+    }
+    object
+}
+
+fn metrics(profile: &OpProfile, metrics: &Metrics) -> Value {
+    let [flops, hbm, read, write] = profile.utilization(metrics, metrics.self_ps).map(|share| share.unwrap_or(0.0));
+    let amount = |amount: Option<u128>| amount.unwrap_or(0) as f64;
+    json!({
+        "flops": flops.min(1.0),
+        "bandwidthUtils": ([hbm, read, write].map(|share| share.min(1.0))),
+        "rawTime": metrics.self_ps as f64,
+        "rawFlops": amount(metrics.model_flops),
+        "rawBytesAccessedArray": ([metrics.hbm_bytes(), metrics.bytes_by_memory[1], metrics.bytes_by_memory[2]].map(amount)),
+        "occurrences": metrics.occurrences as f64,
+        "avgTimePs": ratio(metrics.self_ps, metrics.occurrences),
+        "bf16Flops": amount(metrics.flops),
+        "uncappedFlops": flops,
+        "normalizedTimePs": metrics.self_ps as f64,
+    })
+}
+
+fn instruction(op: &Op) -> Value {
+    let (file, line) = op.source.as_deref().and_then(|source| source.rsplit_once(':')).unwrap_or_default();
+    json!({
+        "op": "",
+        "expression": op.hlo_text.as_deref().unwrap_or_default(),
+        "provenance": op.framework_name.as_ref().map(|name| format!("{name}:")).unwrap_or_default(),
+        "category": op.category.as_deref().unwrap_or_default(),
+        "computationPrimitiveSize": 0,
+        "fingerprint": "0",
+        "programId": op.program_id.unwrap_or(0).to_string(),
+        "sourceInfo": { "fileName": file, "lineNumber": line.parse().unwrap_or(0), "stackFrame": "" },
+        "xprofKernelMetadata": "",
+    })
+}
