@@ -13,6 +13,7 @@ from pathlib import Path
 
 import duckdb
 
+REPOSITORY = Path(__file__).resolve().parent.parent
 PARTS = "device_compute_ps, device_to_host_ps, device_to_device_ps, input_wait_ps, collective_ps, host_to_device_ps"
 HOST_PARTS = "kernel_launch_ps, host_copy_ps, host_compute_ps"
 
@@ -32,12 +33,32 @@ RULES = {
     "framework ops hold all op time": """
         SELECT capture_id, placement, sum(self_ps) FROM op_metrics GROUP BY ALL
         EXCEPT SELECT capture_id, placement, sum(self_ps) FROM framework_op_stats GROUP BY ALL""",
+    "a device's parts add up": """
+        FROM device_time WHERE least(compute_ps, exposed_collective_ps, exposed_copy_ps, idle_ps, unknown_ps) < 0
+        OR compute_ps + exposed_collective_ps + exposed_copy_ps + idle_ps + unknown_ps != window_ps""",
+    "a host's devices share a window": """
+        SELECT host_id FROM (SELECT host_id, sum(window_ps) AS time FROM device_time GROUP BY host_id, device)
+        GROUP BY 1 HAVING min(time) != max(time)""",
+    "what was live adds up to the peak": """
+        SELECT host_id, allocator, peak_bytes FROM memory_allocators WHERE peak_bytes > 0
+        EXCEPT SELECT host_id, allocator, sum(total_bytes) FROM memory_allocations GROUP BY ALL""",
+    "the op profile counts each op once": """
+        SELECT capture_id, placement, sum(self_ps) FROM op_profile GROUP BY ALL
+        EXCEPT SELECT capture_id, placement, sum(self_ps) FROM op_metrics GROUP BY ALL""",
+    "a run is no busier than it is long": "FROM module_runs WHERE busy_ps NOT BETWEEN 0 AND duration_ps",
+    "a collective is no more exposed than it is long": "FROM collectives WHERE exposed_ps NOT BETWEEN 0 AND duration_ps",
     "self time lies within total time": "FROM op_metrics WHERE self_ps NOT BETWEEN 0 AND total_ps",
 }
 
 
-def ingest(xlake, folder, lake):
-    status = subprocess.run([xlake, "ingest", folder, "--lake", lake], capture_output=True, check=False).returncode
+def blocks(language, page):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+def ingest(xlake, folder, lake, *flags):
+    status = subprocess.run(
+        [xlake, "ingest", folder, "--lake", lake, *flags], capture_output=True, check=False
+    ).returncode
     listed = subprocess.run([xlake, "tables", "--json", "--lake", lake], capture_output=True, check=True).stdout
     db = duckdb.connect()
     for table in json.loads(listed):
@@ -50,22 +71,26 @@ def ingest(xlake, folder, lake):
 
 
 def check_corpus(xlake, shared, scratch):
-    status, db = ingest(xlake, shared / "corpus", scratch / "lake")
+    (pipeline,) = blocks("toml", REPOSITORY / "docs/queries.md")
+    (scratch / "pipeline.toml").write_text(pipeline)
+    status, db = ingest(xlake, shared / "corpus", scratch / "lake", "--pipeline", scratch / "pipeline.toml")
     folders = len(list(shared.glob("corpus/*/expected.json")))
-    assert (status, db.sql("SELECT count(*) FROM captures").fetchone()) == (0, (folders,))
+    assert (status, db.sql("SELECT count(*) FROM captures").fetchall()[0]) == (0, (folders,))
     for rule, query in RULES.items():
         broken = db.sql(query).limit(3)
         assert len(broken) == 0, f"{rule}: {broken}"
 
     def median_step(capture):
         query = "SELECT median(duration_ps) FROM steps JOIN captures USING (capture_id) WHERE root LIKE '%' || ?"
-        return db.execute(query, [capture]).fetchone()[0]
+        return db.execute(query, [capture]).fetchall()[0][0]
 
     assert abs(median_step("tpu-torchxla-training") - 20.6e9) < 0.2e9
-    pages = [Path(__file__).parent.parent / "README.md", *Path(__file__).parent.parent.glob("docs/*.md")]
-    queries = [query for page in pages for query in re.findall(r"```sql\n(.*?)```", page.read_text(), re.DOTALL)]
+    pages = [REPOSITORY / "README.md", *REPOSITORY.glob("docs/*.md")]
+    queries = [query for page in pages for query in blocks("sql", page)]
+    assert queries
     with chdir(scratch):
-        assert queries and all(len(db.sql(query)) > 0 for query in queries)
+        for query in queries:
+            assert len(duckdb.sql(query)) > 0, query
 
 
 def check_bad_files(xlake, shared, scratch):

@@ -82,6 +82,8 @@ pub struct Overview {
     pub device_busy: Option<f64>,
     pub flops_utilization: Option<f64>,
     pub hbm_utilization: Option<f64>,
+    /// The means of [`super::survey::Survey::counted_percent`].
+    pub counted_percent: [Option<f64>; 2],
 }
 
 impl Overview {
@@ -99,6 +101,8 @@ impl Overview {
             device_busy: devices().next().and_then(|_| busy_percent(hosts)),
             flops_utilization: utilization[0],
             hbm_utilization: utilization[1],
+            counted_percent: [0, 1]
+                .map(|unit| spread(hosts.iter().filter_map(|host| host.survey.counted_percent[unit])).0),
             ..Self::default()
         };
         overview.add_ops(ops);

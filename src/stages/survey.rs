@@ -21,6 +21,8 @@ pub struct Survey {
     pub devices: Vec<Device>,
     /// Whether the host shows that it used an accelerator, even if none was recorded.
     pub expects_devices: bool,
+    /// What its TPUs' counters say of the matrix units, and of HBM.
+    pub counted_percent: [Option<f64>; 2],
     pub diagnostics: Vec<Diagnostic>,
 }
 
@@ -45,7 +47,7 @@ pub struct Device {
 
 impl Survey {
     /// The GPUs and TPU cores that recorded events.
-    pub fn active_devices(&self) -> impl Iterator<Item = &Device> {
+    pub fn active_devices(&self) -> impl Iterator<Item = &Device> + Clone {
         self.devices.iter().filter(|device| device.event_count > 0 && device.kind != "sparse_core")
     }
 }
@@ -122,6 +124,13 @@ impl Surveyor {
             start_unix_ns: index.clock.start_unix_ns,
             stop_unix_ns: index.clock.stop_unix_ns,
             event_count,
+            counted_percent: ["matrix_unit_utilization_percent", "hbm_utilization_percent"].map(|name| {
+                index
+                    .planes
+                    .iter()
+                    .find_map(|plane| plane.dictionary.plane_stat(name)?.float())
+                    .filter(|share| share.is_finite())
+            }),
             expects_devices: index
                 .planes
                 .iter()

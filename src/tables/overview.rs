@@ -46,6 +46,7 @@ pub fn overview(writer: &mut TableWriter, capture_id: &str, (overview, _): &Find
         device_busy_percent: overview.device_busy,
         flops_utilization_percent: overview.flops_utilization,
         hbm_utilization_percent: overview.hbm_utilization,
+        matrix_unit_utilization_percent: overview.counted_percent[0],
         input_verdict: shares.input_verdict(),
         bottleneck: overview.bottleneck(),
     ]])

@@ -171,6 +171,10 @@ impl Index {
         is_first && matches!(self.lines[line].kind, LineKind::TpuSteps | LineKind::TpuModules)
     }
 
+    pub fn has_device_events(&self) -> bool {
+        self.planes.iter().any(|plane| plane.kind.is_device() && plane.event_count > 0)
+    }
+
     /// Whether a converter has already grouped the events, as in files from 2020 and 2021.
     pub fn has_stored_groups(&self) -> bool {
         self.planes.iter().any(|plane| plane.event_count > 0 && plane.dictionary.keys.has(Key::GroupId))

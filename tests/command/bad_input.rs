@@ -73,7 +73,7 @@ fn a_file_with_only_an_error_is_ingested_and_flagged() {
     let scratch = Scratch::new();
     scratch.write("logs/h.xplane.pb", &only_an_error("Failed to load libcupti"));
     assert!(scratch.succeed(&["ingest", "logs"]).contains("Failed to load libcupti"));
-    assert_eq!(scratch.rows("diagnostics kind"), ["profiler_error", "empty", "no_steps"]);
+    assert_eq!(scratch.rows("diagnostics kind"), ["profiler_error", "empty", "no_device", "no_steps"]);
     assert_eq!(scratch.files("lake/events").len(), 1);
 }
 
@@ -84,7 +84,7 @@ fn a_mended_file_leaves_diagnostics_and_a_spoiled_one_keeps_its_rows() {
     assert_eq!(scratch.run(&["ingest", "logs"]).status, 3);
     scratch.write("logs/h.xplane.pb", &clean());
     scratch.ingest(&[]);
-    assert!(scratch.rows("diagnostics kind").is_empty());
+    assert!(scratch.rows("diagnostics kind --where severity!=info").is_empty());
     let (events, ops) = (scratch.rows("events all"), scratch.rows("op_metrics all"));
     for spoiled in [Vec::new(), damaged_inside().0] {
         scratch.write("logs/h.xplane.pb", &spoiled);

@@ -154,3 +154,16 @@ fn a_lake_of_format_1_opens_whole_and_takes_more_captures() {
     );
     assert_eq!(scratch.rows("diagnostics host --where kind=rejected"), ["empty"]);
 }
+
+#[test]
+fn deleted_files_are_written_again_if_the_pipeline_asks_for_their_tables() {
+    let scratch = lake_of_one();
+    let steps = scratch.rows("steps all");
+    ["events", "steps", "labels"]
+        .iter()
+        .for_each(|table| fs::remove_dir_all(scratch.path(&format!("lake/{table}"))).unwrap());
+    scratch.ingest(&["--pipeline", "tools"]);
+    assert!(scratch.rows("steps all") == steps && scratch.rows("events name").is_empty());
+    scratch.ingest(&[]);
+    assert_eq!(scratch.rows("events name").len(), 18);
+}

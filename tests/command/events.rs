@@ -51,5 +51,8 @@ fn odd_events_are_kept_as_recorded_and_flagged() {
         [event("back:A", 10, 5), event("sum", 0, 30).summing(4), event("Trace Buffers Dropped", 20, 30)],
     )]);
     assert_eq!(lake.rows("events start_ps,duration_ps,occurrences"), ["10,-5,", ",30,4", "20,10,"]);
-    assert_eq!(lake.rows("diagnostics kind --where severity=warning"), ["negative_duration", "dropped_events"]);
+    assert_eq!(
+        lake.rows("diagnostics kind --where severity=warning"),
+        ["negative_duration", "dropped_events", "no_steps"]
+    );
 }

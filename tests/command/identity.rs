@@ -118,3 +118,73 @@ fn a_rerun_changes_nothing_and_a_changed_file_replaces_its_rows() {
     );
     assert!(scratch.rows("steps step").is_empty());
 }
+
+#[test]
+fn a_folder_joins_a_capture_whole_or_not_at_all() {
+    let (first, second) = (Some(START), Some(START + 20));
+    assert_eq!(host_counts(&[("run", 0, "b", first), ("run", 20, "a", second), ("run", 20, "b", second)]), ["1", "2"]);
+}
+
+#[test]
+fn a_copy_is_another_capture_and_says_so() {
+    let scratch = Scratch::new();
+    scratch.write(&path("run", 0, "a"), &profile(Some(START)));
+    scratch.ingest(&[]);
+    scratch.write("logs/run/plugins/profile/baseline/a.xplane.pb", &profile(Some(START)));
+    scratch.ingest(&[]);
+    assert_eq!(
+        (scratch.rows("captures host_count").len(), scratch.rows("diagnostics path --where kind=copy").len()),
+        (2, 1)
+    );
+}
+
+#[cfg(unix)]
+#[test]
+fn a_link_beside_its_target_counts_once() {
+    let scratch = Scratch::new();
+    scratch.write("logs/run/a.xplane.pb", &profile(None));
+    fs::create_dir(scratch.path("logs/latest")).unwrap();
+    std::os::unix::fs::symlink("../run/a.xplane.pb", scratch.path("logs/latest/a.xplane.pb")).unwrap();
+    scratch.ingest(&[]);
+    assert_eq!(scratch.rows("sources host --where address~run"), scratch.rows("sources host"));
+}
+
+#[test]
+fn a_rotated_folder_keeps_its_id_and_labels() {
+    let scratch = Scratch::new();
+    scratch.write("logs/run/a.xplane.pb", &profile(Some(START)));
+    scratch.ingest(&["--label", "v=old"]);
+    let id = scratch.rows("labels capture_id");
+    fs::rename(scratch.path("logs/run"), scratch.path("logs/run.1")).unwrap();
+    scratch.write("logs/run/a.xplane.pb", &profile(Some(START + 999)));
+    scratch.ingest(&[]);
+    assert_eq!(
+        (scratch.rows("sources capture_id --where address~run.1"), scratch.rows("captures root").len()),
+        (id, 2)
+    );
+}
+
+#[test]
+fn a_file_with_no_clock_joins_no_files_that_have_one() {
+    let scratch = Scratch::new();
+    for (name, start) in [("a", None), ("b", Some(START)), ("c", Some(START + 10)), ("d", Some(START + 9999))] {
+        scratch.write(&format!("logs/{name}.xplane.pb"), &profile(start));
+    }
+    scratch.ingest(&[]);
+    assert_eq!(scratch.rows("captures host_count --sort host_count"), ["1", "1", "2"]);
+}
+
+#[test]
+fn files_of_one_name_are_twins_only_if_their_content_is_the_same() {
+    let scratch = Scratch::new();
+    scratch.write("logs/a.xplane.pb", &profile(None)[..9]);
+    scratch.write("logs/a.xplane.pb.zst", &zstd::encode_all(&profile(None)[..], 1).unwrap());
+    scratch.write("logs/a.xspace.pb", &profile(Some(START)));
+    let outcome = scratch.run(&["ingest", "logs"]);
+    assert!(
+        outcome.stderr.contains("a.xplane.pb: cut off") && outcome.stderr.contains("a.xspace.pb: it differs from"),
+        "{}",
+        outcome.stderr
+    );
+    assert_eq!(scratch.rows("sources host --where address~.zst"), ["a"]);
+}

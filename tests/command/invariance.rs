@@ -33,7 +33,7 @@ fn ingest_varied(scratch: &Scratch, paths: &[String], threads: u8, batch_size: u
 
 /// Events of every role, with ids that often match, at times that overlap in any way and come in any order.
 fn any_line() -> impl Strategy<Value = Vec<Event>> {
-    let any_event = (0..14, 0..300_i64, 0..80_i64, 0..4_i64).prop_map(|(kind, start, length, id)| {
+    let any_event = (0..21, 0..300_i64, 0..80_i64, 0..4_i64).prop_map(|(kind, start, length, id)| {
         let named = |name| event(name, start, start + length);
         match kind {
             0 => step(id, start, start + length),
@@ -50,6 +50,17 @@ fn any_line() -> impl Strategy<Value = Vec<Event>> {
             10 => named("EagerExecute").int("is_func", id % 2),
             11 => named("IteratorGetNext").int("_a", id / 3),
             12 => named("dot").text("hlo_op", "dot").int("program_id", 1).int("run_id", id),
+            13 => named(["MemoryAllocation", "MemoryDeallocation"][length as usize % 2])
+                .int("addr", id)
+                .int("bytes_allocated", length),
+            14 => named("all-gather-start.1").text("hlo_op", "all-gather-start.1"),
+            15 => named(["all-gather-done.1", "ncclAllReduce"][id as usize % 2]),
+            16 => {
+                named(["Iterator::Root", "Iterator::Root::Map"][length as usize % 2]).int("id", id).int("parent_id", id)
+            }
+            17 => named(["PrefetchProduce", "PrefetchConsume"][length as usize % 2]).int("element_id", id % 2),
+            18 => named("f").text("tf_function_call", "traced-xla"),
+            19 => named(["load", "f:XLA GPU module"][id as usize % 2]),
             _ => named("total:Sum").summing(id),
         }
     });
@@ -82,7 +93,7 @@ fn seeded(cases: u32) -> ProptestConfig {
 }
 
 proptest! {
-    #![proptest_config(seeded(2))]
+    #![proptest_config(seeded(1))]
 
     #[test]
     fn recorded_captures_give_the_same_tables(threads in 2..9_u8, batch_size in 1..5000_u32, turn in 1..4_usize) {
@@ -99,7 +110,7 @@ proptest! {
 }
 
 proptest! {
-    #![proptest_config(seeded(24))]
+    #![proptest_config(seeded(16))]
 
     /// The hosts arrive one by one and last first, so the lake also has to converge on what one run gives.
     #[test]
@@ -113,7 +124,9 @@ proptest! {
             ingest_varied(&scratch, std::slice::from_ref(path), threads, batch_size);
         }
         assert_same_tables(&scratch);
-        for table in ["steps", "device_steps"] {
+        scratch.succeed(&["export", "trace", "logs", "-o", "trace.json"]);
+        scratch.succeed(&["export", "xprof", "logs", "-o", "tools"]);
+        for table in ["steps", "device_steps", "device_time"] {
             assert!(scratch.rows(&format!("{table} idle_ps --lake plain --where idle_ps<0")).is_empty());
         }
     }
@@ -130,7 +143,7 @@ fn spilling_changes_nothing() {
     };
     assert_eq!(spilled(&["plain"]), 0);
     assert!(spilled(&["varied", "--memory-limit", "16MiB"]) > 0);
-    for table in ["steps", "device_steps", "op_metrics", "kernel_stats"] {
+    for table in ["steps", "device_steps", "op_metrics", "kernel_stats", "device_time"] {
         let [plain, varied] = ["plain", "varied"].map(|lake| scratch.rows(&format!("{table} all --lake {lake}")));
         assert!(plain == varied && plain.len() >= 150, "{table} differs");
     }

@@ -107,3 +107,14 @@ fn stored_groups_are_used_as_they_are() {
     assert_eq!(lake.rows("steps step_num,duration_ps,host_compute_ps"), ["12,50,35"]);
     assert_eq!(lake.rows("op_metrics name,is_eager"), ["a,true", "b,false", "c,false"]);
 }
+
+#[test]
+fn a_tpu_run_with_no_device_times_takes_those_of_its_ops() {
+    let op = |start, end, on_device| {
+        event("op", start, end).int("device_offset_ps", on_device).int("device_duration_ps", 100)
+    };
+    let tpu = plane("/device:TPU:0").line("XLA Modules", [event("f(1)", 0, 130), event("f(1)", 130, 200)]);
+    let lake = ingested([tpu.line("XLA Ops", [op(0, 130, 1000), op(130, 200, 1100)])]);
+    assert_eq!(lake.rows("steps duration_ps,device_compute_ps,idle_ps"), ["100,100,0"; 2]);
+    assert_eq!(lake.rows("module_runs duration_ps,busy_ps"), ["100,100"; 2]);
+}

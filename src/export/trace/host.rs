@@ -165,7 +165,8 @@ impl HostTrace {
         if self.close_line() != Some(plane) {
             self.writer.process = (format!("{} {}", self.writer.placement.host, self.index.planes[plane].name), None);
             let kind = self.index.planes[plane].kind;
-            if (kind.is_device() || kind == PlaneKind::Host) && self.index.lines[number].kind != LineKind::TpuSteps {
+            let takes_steps = if self.index.has_device_events() { kind.is_device() } else { kind == PlaneKind::Host };
+            if takes_steps && self.index.lines[number].kind != LineKind::TpuSteps {
                 self.write_steps(plane);
             }
         }

@@ -56,7 +56,15 @@ impl Records {
         self.buffer.extend(b",\"ts\":");
         self.microseconds(start_ns);
         self.buffer.extend(b",\"dur\":");
-        self.microseconds(end_ns - start_ns);
+        // Viewers add start and length as doubles, and drop a slice that then overlaps its neighbour by the last bit.
+        let [start, length, end] = [start_ns, end_ns - start_ns, end_ns].map(|ns| ns as f64 / 1e3);
+        match [length, end - start, (end - start).next_up(), (end - start).next_down()]
+            .into_iter()
+            .find(|length| start + length == end)
+        {
+            Some(exact) if exact != length => self.value(Value::Float(exact)),
+            _ => self.microseconds(end_ns - start_ns),
+        }
         self.buffer.extend(b",\"name\":");
         self.text(name);
         self.buffer.extend(b",\"args\":{");
@@ -75,7 +83,7 @@ impl Records {
             Value::Uint(number) if number < EXACT_IN_JAVASCRIPT => self.number(number),
             Value::Int(number) => self.text(itoa::Buffer::new().format(number)),
             Value::Uint(number) => self.text(itoa::Buffer::new().format(number)),
-            Value::Float(number) => self.buffer.extend(serde_json::Value::from(number).to_string().bytes()),
+            Value::Float(number) => drop(serde_json::to_writer(&mut self.buffer, &number)),
             Value::Text(bytes) => self.text(&String::from_utf8_lossy(bytes)),
             Value::Shared(_, text) => self.text(text),
             Value::Bytes(bytes) => self.text(&format!("({} bytes)", bytes.len())),

@@ -70,6 +70,12 @@ pub fn common_steps(analysis: &Analysis) -> Vec<Vec<(&Host, &Step)>> {
     sets.into_values().collect()
 }
 
+/// All of them, if none is complete.
+pub fn complete<T>(steps: &[T], is_incomplete: fn(&T) -> bool) -> Vec<&T> {
+    let has_complete = !steps.iter().all(is_incomplete);
+    steps.iter().filter(|step| !(has_complete && is_incomplete(step))).collect()
+}
+
 fn milliseconds(ps: i64) -> f64 {
     ps as f64 / 1e9
 }
@@ -164,7 +170,9 @@ fn generic_steps(analysis: &Analysis) -> Steps {
         let tooltip = format!("Step {name} took {duration:.2} ms{}", lines.collect::<String>());
         [cells![name], times.map(Value::from).into(), cells![tooltip, duration]].concat()
     });
-    let mut properties = overheads(analysis);
+    // As in XProf, the summary leaves out the first and the last of more than five, which the capture may have cut.
+    let inner = if steps.len() > 5 { &steps[1..steps.len() - 1] } else { &steps };
+    let (mut properties, steps) = (overheads(analysis), complete(inner, |(_, step, _)| step.is_incomplete));
     properties.extend(summary(
         "steptime_ms",
         &steps.iter().map(|(_, step, _)| milliseconds(step.duration)).collect::<Vec<_>>(),
@@ -183,6 +191,7 @@ fn generic_steps(analysis: &Analysis) -> Steps {
 
 /// A step over all its cores, in milliseconds.
 pub struct TpuStep {
+    pub is_incomplete: bool,
     duration: f64,
     compute: f64,
     infeed: f64,
@@ -209,12 +218,12 @@ pub fn tpu_step_times(analysis: &Analysis) -> Vec<TpuStep> {
         let duration = hosts.iter().map(|(_, step)| milliseconds(step.duration)).fold(0.0, f64::max);
         let on_core = [Work::Compute, Work::Collective, Work::DeviceToDevice];
         let compute = cores()
-            .map(|core| core.in_containers + on_core.iter().filter_map(|work| core.breakdown.get(*work)).sum::<i64>())
-            .max();
+            .map(|core| core.in_containers + on_core.iter().filter_map(|work| core.breakdown.get(*work)).sum::<i64>());
         let percents = || of_work(Work::InputWait).map(|ms| if duration > 0.0 { 100.0 * ms / duration } else { 0.0 });
         TpuStep {
+            is_incomplete: hosts.iter().any(|(_, step)| step.is_incomplete),
             duration,
-            compute: milliseconds(compute.unwrap_or(0)),
+            compute: spread(compute.map(milliseconds)).0.unwrap_or(0.0),
             infeed: of_work(Work::InputWait).fold(0.0, f64::max),
             outfeed: spread(of_work(Work::DeviceToHost)).0.unwrap_or(0.0),
             transfer: of_work(Work::HostToDevice).fold(0.0, f64::max),
@@ -242,7 +251,9 @@ fn tpu_steps(analysis: &Analysis) -> Steps {
         ];
         [times, step.infeed_percent.map(Value::from).into()].concat()
     });
-    let each = |figure: fn(&TpuStep) -> f64| steps.iter().map(figure).collect::<Vec<_>>();
+    let each = |figure: fn(&TpuStep) -> f64| {
+        complete(&steps, |step| step.is_incomplete).into_iter().map(figure).collect::<Vec<_>>()
+    };
     let averages: [(_, fn(&TpuStep) -> f64); 9] = [
         ("active_steptime_ms", TpuStep::active),
         ("tc_active_ms", TpuStep::active),

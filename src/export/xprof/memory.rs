@@ -34,7 +34,7 @@ fn snapshot(snapshot: &Snapshot, memory: &MemoryTimeline) -> Value {
             "tfOpName": text(snapshot.op),
             "stepId": snapshot.step.get().unwrap_or(-1).to_string(),
             "regionType": text(snapshot.region),
-            "dataType": snapshot.data_type().unwrap_or("INVALID".into()),
+            "dataType": snapshot.data_type().unwrap_or(if snapshot.size.get().is_some() { "INVALID" } else { "" }.into()),
             "tensorShape": text(snapshot.shape),
         },
     })

@@ -3,40 +3,41 @@
 use serde_json::{Value, json};
 
 use super::input_pipeline::hardware_type;
+use super::op_stats::idle_ps;
 use super::{Analysis, ratio};
-use crate::stages::op_profile::{Level, Node, OpProfile};
+use crate::stages::op_profile::{Level, Node};
 use crate::stages::ops::{Metrics, Op};
 
 pub fn page(analysis: &Analysis) -> Value {
     let profile = &analysis.ops.profile;
     let (programs, total) = (profile.by_program(), profile.total());
-    let idle = (profile.span_ps[profile.placement() as usize] - total.self_ps).max(0);
+    let idle = idle_ps(analysis, profile.placement());
     let root = |idle: i128| {
         let whole = Metrics { self_ps: total.self_ps + idle, occurrences: 0, ..total };
         let mut children: Vec<_> =
-            programs.iter().map(|program| (program.metrics.self_ps, node(profile, program))).collect();
+            programs.iter().map(|program| (program.metrics.self_ps, node(analysis, program, whole.self_ps))).collect();
         if idle > 0 {
             let (time, op) =
                 (Metrics { self_ps: idle, ..Metrics::NONE }, Op { category: Some("IDLE".into()), ..Op::default() });
-            children.push((idle, json!({ "name": "IDLE", "metrics": metrics(profile, &time), "children": [], "xla": instruction(&op), "numChildren": 0 })));
+            children.push((idle, json!({ "name": "IDLE", "metrics": metrics(analysis, &time, whole.self_ps), "children": [], "xla": instruction(&op), "numChildren": 0 })));
             children.sort_by_key(|(time, _)| -time);
         }
         let children: Vec<_> = children.into_iter().map(|(_, child)| child).collect();
-        json!({ "name": "by_program", "metrics": metrics(profile, &whole), "numChildren": children.len(), "children": children })
+        json!({ "name": "by_program", "metrics": metrics(analysis, &whole, whole.self_ps), "numChildren": children.len(), "children": children })
     };
     let time_scale = u8::from(analysis.overview.device_kind == "tpu");
     json!({ "byProgram": root(idle), "deviceType": hardware_type(analysis), "byProgramExcludeIdle": root(0), "aggDvfsTimeScaleMultiplier": time_scale })
 }
 
-fn node(profile: &OpProfile, node: &Node) -> Value {
-    let children: Vec<_> = node.children.iter().map(|child| self::node(profile, child)).collect();
+fn node(analysis: &Analysis, node: &Node, whole_ps: i128) -> Value {
+    let children: Vec<_> = node.children.iter().map(|child| self::node(analysis, child, whole_ps)).collect();
     let (name, occurrences) = match (node.level, node.op.program_id) {
         (Level::Program, Some(id)) if node.op.program_name.is_some() => (format!("{}({id})", node.name), 0),
         (Level::Program, _) => (node.name.clone(), 0),
         (Level::Duplicates, _) => (format!("{} and its duplicate(s)", node.name), node.metrics.occurrences),
         _ => (node.name.clone(), node.metrics.occurrences),
     };
-    let metrics = metrics(profile, &Metrics { occurrences, ..node.metrics });
+    let metrics = metrics(analysis, &Metrics { occurrences, ..node.metrics }, whole_ps);
     let mut object = json!({ "name": name, "metrics": metrics, "numChildren": children.len(), "children": children });
     if matches!(node.level, Level::Op | Level::Duplicates) {
         object["xla"] = instruction(node.op);
@@ -44,8 +45,11 @@ fn node(profile: &OpProfile, node: &Node) -> Value {
     object
 }
 
-fn metrics(profile: &OpProfile, metrics: &Metrics) -> Value {
-    let [flops, hbm, read, write] = profile.utilization(metrics, metrics.self_ps).map(|share| share.unwrap_or(0.0));
+fn metrics(analysis: &Analysis, metrics: &Metrics, whole_ps: i128) -> Value {
+    let (profile, is_tpu) = (&analysis.ops.profile, analysis.overview.device_kind == "tpu");
+    // Unlike bandwidth, flops are a share of what the whole profile could have done.
+    let flops = profile.utilization(metrics, whole_ps)[0].unwrap_or(0.0);
+    let [_, hbm, read, write] = profile.utilization(metrics, metrics.self_ps).map(|share| share.unwrap_or(0.0));
     let amount = |amount: Option<u128>| amount.unwrap_or(0) as f64;
     json!({
         "flops": flops.min(1.0),
@@ -57,7 +61,7 @@ fn metrics(profile: &OpProfile, metrics: &Metrics) -> Value {
         "avgTimePs": ratio(metrics.self_ps, metrics.occurrences),
         "bf16Flops": amount(metrics.flops),
         "uncappedFlops": flops,
-        "normalizedTimePs": metrics.self_ps as f64,
+        "normalizedTimePs": if is_tpu { metrics.total_ps as f64 } else { 0.0 },
     })
 }
 

@@ -7,8 +7,9 @@ use serde_json::{Value, json};
 
 use super::data_table::{cells, table};
 use super::{Analysis, ratio};
-use crate::stages::kernels::uses_tensor_cores;
+use crate::stages::kernels;
 use crate::stages::ops::{Metrics, Placement};
+use crate::stages::timeline::Part;
 
 const GIBI: f64 = (1_u64 << 30) as f64;
 
@@ -61,13 +62,40 @@ impl Ranked<'_> {
     }
 }
 
+/// The time between ops. A GPU's streams overlap, so its ops' times cannot simply be taken off.
+pub fn idle_ps(analysis: &Analysis, placement: Placement) -> i128 {
+    let busy: i128 = if placement == Placement::Device && analysis.overview.device_kind == "gpu" {
+        let times = analysis
+            .capture
+            .hosts
+            .iter()
+            .flat_map(|host| host.state.device_times.iter())
+            .flat_map(|device| &device.rows);
+        times.flat_map(|(_, times)| &times[..=Part::Copy as usize]).map(|time| i128::from(*time)).sum()
+    } else {
+        analysis
+            .ops
+            .framework
+            .0
+            .iter()
+            .filter(|(op, _)| op.placement == placement)
+            .map(|(_, (metrics, _))| metrics.self_ps)
+            .sum()
+    };
+    (analysis.ops.profile.span_ps[placement as usize] - busy).max(0)
+}
+
+/// The kernels whose names do not tell are matrix kernels, which nearly always do.
+fn uses_tensor_cores(kernel: &str) -> bool {
+    kernels::uses_tensor_cores(kernel) != Some(false)
+}
+
 /// A placement's framework ops by self time, with the time between them as an op if asked.
 pub fn ranked(analysis: &Analysis, placement: Placement, with_idle: bool) -> Vec<Ranked<'_>> {
     let placed = analysis.ops.framework.0.iter().filter(|(op, _)| op.placement == placement);
     let mut ops: Vec<_> =
         placed.map(|(op, (metrics, _))| (&*op.name, op.op_type.as_deref().unwrap_or("Unknown"), *metrics)).collect();
-    let idle =
-        (analysis.ops.profile.span_ps[placement as usize] - ops.iter().map(|op| op.2.self_ps).sum::<i128>()).max(0);
+    let idle = idle_ps(analysis, placement);
     let has_side = placement == Placement::Host || analysis.overview.device_count > 0;
     ops.extend((with_idle && has_side).then_some((
         "IDLE",
@@ -87,10 +115,8 @@ pub fn ranked(analysis: &Analysis, placement: Placement, with_idle: bool) -> Vec
 pub fn tensor_core_use(analysis: &Analysis) -> HashMap<&str, (bool, i128, i128)> {
     let mut ops = HashMap::<_, (bool, i128, i128)>::new();
     for (kernel, launches) in &analysis.kernels.0 {
-        let (op, uses) = (
-            ops.entry(kernel.op_name.as_deref().unwrap_or_default()).or_default(),
-            uses_tensor_cores(&kernel.name) == Some(true),
-        );
+        let (op, uses) =
+            (ops.entry(kernel.op_name.as_deref().unwrap_or_default()).or_default(), uses_tensor_cores(&kernel.name));
         *op = (
             op.0 || uses || launches.is_op_eligible,
             op.1 + i128::from(uses) * launches.total_ps,
@@ -126,12 +152,8 @@ pub fn framework_ops(analysis: &Analysis) -> Value {
         row.extend(
             is_gpu.then(|| tensor_cores.get(op.name).filter(|_| on_device).map_or(0.0, |op| ratio(op.1, op.2)).into()),
         );
-        let utilization = analysis.ops.profile.utilization(metrics, metrics.total_ps).into_iter().zip([
-            "Compute",
-            "HBM",
-            "VMEM Read",
-            "VMEM Write",
-        ]);
+        let utilization =
+            analysis.ops.profile.utilization(metrics, metrics.total_ps).into_iter().zip(["Compute", "HBM"]);
         let limits =
             utilization.filter_map(|(share, name)| Some((share.filter(|share| *share > 0.0 && on_device)?, name)));
         row.extend(cells![
@@ -158,8 +180,7 @@ pub fn kernels(analysis: &Analysis) -> Value {
     kernels.sort_by_key(|(_, launches)| Reverse(launches.total_ps));
     let rows = kernels.into_iter().zip(1_u64..).map(|((kernel, launches), rank)| {
         let dimensions = |sizes: Option<[i64; 3]>| sizes.unwrap_or([1; 3]).map(|size| size.to_string()).join(",");
-        let (uses, timed) =
-            (uses_tensor_cores(&kernel.name) == Some(true), f64::from(launches.min_ps <= launches.max_ps));
+        let (uses, timed) = (uses_tensor_cores(&kernel.name), f64::from(launches.min_ps <= launches.max_ps));
         cells![
             rank,
             &*kernel.name,

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::data_table::{cells, diagnostics, escape, table};
-use super::input_pipeline::{input_statement, overheads, step_table, tpu_step_times};
+use super::input_pipeline::{complete, input_statement, overheads, step_table, tpu_step_times};
 use super::op_stats::{is_training, ranked, tensor_core_use};
 use super::{Analysis, ratio};
 use crate::stages::ops::Placement;
@@ -57,10 +57,10 @@ fn top_ops(analysis: &Analysis) -> Value {
         ("device_tf_op_percent", percent(overview.op_percent[1])),
         ("host_op_time_eager_percent", percent(overview.eager_percent[0])),
         ("device_op_time_eager_percent", percent(overview.eager_percent[1])),
-        // These three come from hardware counters, which xlake does not read.
-        ("hardware_utilization_unavailable", "true".into()),
-        ("mxu_utilization_percent", percent(None)),
-        ("hbm_utilization_percent", percent(None)),
+        // These come from hardware counters, which few captures have.
+        ("hardware_utilization_unavailable", overview.counted_percent[0].is_none().to_string()),
+        ("mxu_utilization_percent", percent(overview.counted_percent[0])),
+        ("hbm_utilization_percent", percent(overview.counted_percent[1])),
         ("host_trace_level", "0".into()),
         ("remark_color", String::new()),
         ("remark_text", String::new()),
@@ -79,7 +79,10 @@ fn top_ops(analysis: &Analysis) -> Value {
 fn utilization(analysis: &Analysis) -> Vec<(&'static str, String)> {
     let overview = &analysis.overview;
     let idle = |placement| ranked(analysis, placement, true).into_iter().find(|op| op.name == "IDLE");
-    let idle_percent = |placement| percent(idle(placement).map(|idle| 100.0 * idle.share));
+    // A side that ran no op was idle all the time.
+    let idle_percent = |placement| {
+        percent(idle(placement).map(|idle| if idle.cumulative == 0.0 { 100.0 } else { 100.0 * idle.share }))
+    };
     let mut properties = vec![
         ("device_duty_cycle_percent", percent(overview.device_busy)),
         ("device_duty_cycle_high_confidence_percent", percent(overview.device_busy)),
@@ -90,6 +93,7 @@ fn utilization(analysis: &Analysis) -> Vec<(&'static str, String)> {
     ];
     if let Some(idle) = idle(Placement::Device) {
         let steps = tpu_step_times(analysis);
+        let steps = complete(&steps, |step| step.is_incomplete);
         let active =
             format!("{:.2}", steps.iter().map(|step| step.active()).sum::<f64>() * ratio(1, steps.len() as i128));
         properties.extend([("active_steptime_ms_average", active.clone()), ("tc_active_ms_average", active)]);
@@ -98,27 +102,25 @@ fn utilization(analysis: &Analysis) -> Vec<(&'static str, String)> {
     properties
 }
 
-/// XProf names an NVIDIA GPU by its architecture.
+/// XProf names a GPU by its architecture.
 pub fn device_type(analysis: &Analysis) -> String {
     let Some(device) = analysis.capture.hosts.iter().find_map(|host| host.state.survey.active_devices().next()) else {
         return "CPU".into();
     };
-    let architecture = match device
-        .compute_capability
-        .as_deref()
-        .filter(|_| device.vendor.as_deref() == Some("Nvidia"))
-        .and_then(|version| version.split_once('.'))
-    {
-        Some(("6", _)) => "Pascal",
-        Some(("7", "5")) => "Turing",
-        Some(("7", _)) => "Volta",
-        Some(("8", "9")) => "Ada Lovelace",
-        Some(("8", _)) => "Ampere",
-        Some(("9", _)) => "Hopper",
-        Some(("10" | "12", _)) => "Blackwell",
+    let version = device.compute_capability.as_deref().and_then(|version| version.split_once('.'));
+    let name = match (device.vendor.as_deref(), version) {
+        (Some("Nvidia"), Some(("6", _))) => "Nvidia GPU (Pascal)",
+        (Some("Nvidia"), Some(("7", "5"))) => "Nvidia GPU (Turing)",
+        (Some("Nvidia"), Some(("7", _))) => "Nvidia GPU (Volta)",
+        (Some("Nvidia"), Some(("8", "9"))) => "Nvidia GPU (Ada Lovelace)",
+        (Some("Nvidia"), Some(("8", _))) => "Nvidia GPU (Ampere)",
+        (Some("Nvidia"), Some(("9", _))) => "Nvidia GPU (Hopper)",
+        (Some("Nvidia"), Some(("10" | "12", _))) => "Nvidia GPU (Blackwell)",
+        (Some("AMD"), Some(("9", "4"))) => "AMD GPU - gfx942",
+        (Some("AMD"), Some(("9", "5"))) => "AMD GPU - gfx950",
         _ => return device.description(),
     };
-    format!("Nvidia GPU ({architecture})")
+    name.into()
 }
 
 fn environment(analysis: &Analysis) -> Value {

@@ -136,7 +136,7 @@ impl Resolved {
         let root_start = |draft: &Draft| Some(groups.list[draft.group?].span?.0);
         let by_roots = drafts.iter().all(|draft| root_start(draft).is_some());
         drafts.sort_by_key(|draft| root_start(draft).filter(|_| by_roots).unwrap_or(draft.step.start));
-        flag_incomplete(&mut drafts, index.planes.iter().any(|plane| plane.kind.is_device() && plane.event_count > 0));
+        flag_incomplete(&mut drafts, index.has_device_events());
         let (mut step_of_group, mut spans) = (vec![None; groups.list.len()], vec![Vec::new(); index.planes.len()]);
         let planes_where =
             |test: fn(PlaneKind) -> bool| (0..spans.len()).filter(move |at| test(index.planes[*at].kind));

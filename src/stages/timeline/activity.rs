@@ -103,7 +103,7 @@ pub struct Activities {
 impl Activities {
     pub fn new(index: Arc<Index>, account: Account) -> Self {
         Self {
-            has_device: index.planes.iter().any(|plane| plane.kind.is_device() && plane.event_count > 0),
+            has_device: index.has_device_events(),
             unclocked_runs: index.planes.iter().map(|_| Windows::default()).collect(),
             index,
             ops: Vec::new(),
