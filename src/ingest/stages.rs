@@ -36,20 +36,22 @@ const KEYS: Keys = grouping::KEYS
     .and(tf_data::KEYS)
     .and(annotations::KEYS);
 
+type Shared<T> = Outlet<Arc<T>>;
+
 pub struct Stages {
-    pub index: Outlet<Arc<Index>>,
-    pub batches: Outlet<Arc<Batch>>,
-    pub survey: Outlet<Arc<Survey>>,
-    pub ops: Outlet<Arc<Ops>>,
-    pub kernels: Outlet<Arc<KernelRows>>,
-    pub steps: Outlet<Arc<Resolved>>,
-    pub timeline: Outlet<Arc<Timeline>>,
-    pub memory: Outlet<Arc<MemoryTimeline>>,
-    pub functions: Outlet<Arc<Vec<FunctionCalls>>>,
-    pub input_pipelines: Outlet<Arc<Vec<InputPipeline>>>,
-    pub annotations: Outlet<Arc<Vec<Annotation>>>,
+    pub index: Shared<Index>,
+    pub batches: Shared<Batch>,
+    pub survey: Shared<Survey>,
+    pub ops: Shared<Ops>,
+    pub kernels: Shared<KernelRows>,
+    pub steps: Shared<Resolved>,
+    pub timeline: Shared<Timeline>,
+    pub memory: Shared<MemoryTimeline>,
+    pub functions: Shared<Vec<FunctionCalls>>,
+    pub input_pipelines: Shared<Vec<InputPipeline>>,
+    pub annotations: Shared<Vec<Annotation>>,
     /// From a second reading, with every stat.
-    pub placed: Outlet<Arc<PlacedEvents>>,
+    pub placed: Shared<PlacedEvents>,
 }
 
 impl Stages {
@@ -82,7 +84,7 @@ impl Stages {
     }
 }
 
-fn index_stage(graph: &mut Graph, reading: Rc<Reading>) -> Outlet<Arc<Index>> {
+fn index_stage(graph: &mut Graph, reading: Rc<Reading>) -> Shared<Index> {
     graph.stage("index", "reads the dictionaries, and cuts lines into batches").returns(async move |cx| {
         let (path, batch_bytes, account) = (reading.path.clone(), reading.batch_bytes, cx.account());
         let open = move || source::open(&path).and_then(|data| Ok((Outline::read(&data)?, data)));
@@ -115,7 +117,7 @@ fn index_stage(graph: &mut Graph, reading: Rc<Reading>) -> Outlet<Arc<Index>> {
     })
 }
 
-fn decode_stage(graph: &mut Graph, index: &Outlet<Arc<Index>>, reading: Rc<Reading>) -> Outlet<Arc<Batch>> {
+fn decode_stage(graph: &mut Graph, index: &Shared<Index>, reading: Rc<Reading>) -> Shared<Batch> {
     let mut stage = graph.stage("decode", "decodes events on every thread, with only the stats that stages read");
     let index = stage.input(index);
     // Writing events takes about three times as long as the first reading.
@@ -156,7 +158,7 @@ pub(super) async fn decode_all(
     Ok(())
 }
 
-fn survey_stage(graph: &mut Graph, index: &Outlet<Arc<Index>>, batches: &Outlet<Arc<Batch>>) -> Outlet<Arc<Survey>> {
+fn survey_stage(graph: &mut Graph, index: &Shared<Index>, batches: &Shared<Batch>) -> Shared<Survey> {
     let mut stage = graph.stage("survey", "finds the host's and devices' facts, and what is doubtful");
     let (index, batches) = (stage.input(index), stage.input(batches));
     stage.returns(async |cx| {
@@ -166,9 +168,9 @@ fn survey_stage(graph: &mut Graph, index: &Outlet<Arc<Index>>, batches: &Outlet<
 
 fn grouping_stages(
     graph: &mut Graph,
-    index: &Outlet<Arc<Index>>,
-    batches: &Outlet<Arc<Batch>>,
-) -> (Outlet<Arc<Nested>>, Outlet<Arc<Groups>>) {
+    index: &Shared<Index>,
+    batches: &Shared<Batch>,
+) -> (Shared<Nested>, Shared<Groups>) {
     let mut stage = graph.stage("links", "nests each line's events, and collects the links between lines");
     let (index, batches) = (stage.input(index), stage.input(batches));
     let (nested, links) = stage.streams_and_keeps(async |cx, output| {
@@ -188,10 +190,10 @@ fn grouping_stages(
 
 fn op_stages(
     graph: &mut Graph,
-    index: &Outlet<Arc<Index>>,
-    nested: &Outlet<Arc<Nested>>,
-    groups: &Outlet<Arc<Groups>>,
-) -> (Outlet<Arc<Identified>>, Outlet<Arc<Ops>>, Outlet<Arc<KernelRows>>) {
+    index: &Shared<Index>,
+    nested: &Shared<Nested>,
+    groups: &Shared<Groups>,
+) -> (Shared<Identified>, Shared<Ops>, Shared<KernelRows>) {
     let mut stage = graph.stage("op_names", "tells which op each event is, from its names and the HLO");
     let (file, nested) = (stage.input(index), stage.input(nested));
     let identified = stage.streams(async |cx, output| {
@@ -217,10 +219,10 @@ fn op_stages(
 
 fn step_stages(
     graph: &mut Graph,
-    index: &Outlet<Arc<Index>>,
-    nested: &Outlet<Arc<Nested>>,
-    groups: &Outlet<Arc<Groups>>,
-) -> Outlet<Arc<Resolved>> {
+    index: &Shared<Index>,
+    nested: &Shared<Nested>,
+    groups: &Shared<Groups>,
+) -> Shared<Resolved> {
     let mut stage = graph.stage("steps", "keeps each event's kind of work, then finds and breaks down the steps");
     let (index, nested, groups) = (stage.input(index), stage.input(nested), stage.input(groups));
     stage.returns(async |cx| {
@@ -232,10 +234,10 @@ fn step_stages(
 
 fn timeline_stage(
     graph: &mut Graph,
-    index: &Outlet<Arc<Index>>,
-    identified: &Outlet<Arc<Identified>>,
-    steps: &Outlet<Arc<Resolved>>,
-) -> Outlet<Arc<Timeline>> {
+    index: &Shared<Index>,
+    identified: &Shared<Identified>,
+    steps: &Shared<Resolved>,
+) -> Shared<Timeline> {
     let mut stage =
         graph.stage("timeline", "divides each device's time, and finds its gaps, program runs and collectives");
     let (index, identified, steps) = (stage.input(index), stage.input(identified), stage.input(steps));
@@ -249,10 +251,10 @@ fn timeline_stage(
 
 fn memory_stage(
     graph: &mut Graph,
-    nested: &Outlet<Arc<Nested>>,
-    groups: &Outlet<Arc<Groups>>,
-    steps: &Outlet<Arc<Resolved>>,
-) -> Outlet<Arc<MemoryTimeline>> {
+    nested: &Shared<Nested>,
+    groups: &Shared<Groups>,
+    steps: &Shared<Resolved>,
+) -> Shared<MemoryTimeline> {
     let mut stage = graph.stage("memory", "replays each allocator's allocations and frees");
     let (nested, groups, steps) = (stage.input(nested), stage.input(groups), stage.input(steps));
     stage.returns(async |cx| {
@@ -262,7 +264,7 @@ fn memory_stage(
     })
 }
 
-fn tf_data_stages(graph: &mut Graph, batches: &Outlet<Arc<Batch>>) -> (Outlet<Arc<Handoffs>>, Listed<InputPipeline>) {
+fn tf_data_stages(graph: &mut Graph, batches: &Shared<Batch>) -> (Shared<Handoffs>, Shared<Vec<InputPipeline>>) {
     let mut stage = graph.stage("tf_data_links", "matches the elements that tf.data produced and consumed");
     let events = stage.input(batches);
     let handoffs = stage.returns(async |cx| {
@@ -280,9 +282,10 @@ fn tf_data_stages(graph: &mut Graph, batches: &Outlet<Arc<Batch>>) -> (Outlet<Ar
     (handoffs, pipelines)
 }
 
-type Listed<T> = Outlet<Arc<Vec<T>>>;
-
-fn user_code_stages(graph: &mut Graph, batches: &Outlet<Arc<Batch>>) -> (Listed<FunctionCalls>, Listed<Annotation>) {
+fn user_code_stages(
+    graph: &mut Graph,
+    batches: &Shared<Batch>,
+) -> (Shared<Vec<FunctionCalls>>, Shared<Vec<Annotation>>) {
     let mut stage = graph.stage("tf_functions", "adds up the calls of each tf.function");
     let events = stage.input(batches);
     let functions = stage.returns(async |cx| {

@@ -225,7 +225,7 @@ fn write_event(writer: &mut Writer, track: Track, event: EventRef, span: (i64, i
         .filter(|stat| event.own_stats().all(|(own, _)| own.name != stat.name))
         .map(|stat| (stat, dictionary.value(stat)));
     let stats = inherited.chain(event.own_stats()).filter(|(stat, _)| !HIDDEN.has(stat.key));
-    let long_name = has_short_name.then(|| ("long_name", Value::Text(metadata.name.as_bytes())));
+    let long_name = has_short_name.then_some(("long_name", Value::Text(metadata.name.as_bytes())));
     let step = step
         .filter(|_| dictionary.find(&metadata.stats, "step").is_none())
         .map(|step| ("step", Value::Int(writer.step_number(step))));

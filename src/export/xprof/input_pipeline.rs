@@ -251,10 +251,9 @@ fn tpu_steps(analysis: &Analysis) -> Steps {
         ];
         [times, step.infeed_percent.map(Value::from).into()].concat()
     });
-    let each = |figure: fn(&TpuStep) -> f64| {
-        complete(&steps, |step| step.is_incomplete).into_iter().map(figure).collect::<Vec<_>>()
-    };
-    let averages: [(_, fn(&TpuStep) -> f64); 9] = [
+    type Figure = fn(&TpuStep) -> f64;
+    let each = |figure: Figure| complete(&steps, |step| step.is_incomplete).into_iter().map(figure).collect::<Vec<_>>();
+    let averages: [(_, Figure); 9] = [
         ("active_steptime_ms", TpuStep::active),
         ("tc_active_ms", TpuStep::active),
         ("tc_compute_ms", |step| step.compute),
