@@ -7,6 +7,7 @@ mod reader;
 mod schema;
 mod staging;
 mod state_cache;
+mod texts;
 mod writer;
 
 pub use cell::Cell;
@@ -17,6 +18,7 @@ pub use reader::read_rows;
 pub use schema::{Column, ColumnType, Table};
 pub use staging::{StagedPath, Staging, Written};
 pub use state_cache::StateCache;
+pub use texts::Texts;
 pub use writer::{TableWriter, parquet_options, parquet_properties};
 
 /// Everything that is not a table lies here. Spark skips folders that start with an underscore.

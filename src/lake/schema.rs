@@ -97,10 +97,9 @@ impl Table {
         self.columns.iter().find(|column| column.name.eq_ignore_ascii_case(name.trim())).ok_or_else(hint)
     }
 
-    /// Text can be handed to the writer as dictionaries, which is faster. The Parquet schema is the same either way.
-    pub fn arrow_schema(&self, as_dictionaries: bool) -> SchemaRef {
-        let field =
-            |column: &Column| Field::new(&column.name, column.kind.arrow_type(as_dictionaries), !column.required);
+    /// For writing. Its dictionaries become plain text in Parquet.
+    pub fn arrow_schema(&self) -> SchemaRef {
+        let field = |column: &Column| Field::new(&column.name, column.kind.arrow_type(), !column.required);
         Arc::new(Schema::new(self.columns.iter().map(field).collect::<Vec<_>>()))
     }
 }
@@ -141,10 +140,8 @@ impl ColumnType {
         }
     }
 
-    fn arrow_type(self, as_dictionaries: bool) -> DataType {
-        let text = |plain| {
-            if as_dictionaries { DataType::Dictionary(Box::new(DataType::Int32), Box::new(plain)) } else { plain }
-        };
+    fn arrow_type(self) -> DataType {
+        let text = |plain| DataType::Dictionary(Box::new(DataType::Int32), Box::new(plain));
         let map = |values| {
             let entry = vec![
                 Field::new("key", text(DataType::Utf8), false),

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use arrow_schema::SchemaRef;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowRowGroupWriterFactory, compute_leaves};
-use parquet::basic::Encoding;
+use parquet::data_type::ByteArray;
 use parquet::errors::ParquetError;
-use parquet::file::properties::{EnabledStatistics, WriterPropertiesBuilder};
+use parquet::file::properties::EnabledStatistics;
+use parquet::file::statistics::Statistics;
 use parquet::file::writer::SerializedFileWriter;
-use parquet::schema::types::ColumnPath;
 
 use super::{PlacedEvents, row_group};
 use crate::error::{Doing, Error, Result};
@@ -37,8 +37,10 @@ pub struct RowGroup {
 
 impl EventsFile {
     pub fn create(staging: &Staging, host_key: [String; 3]) -> Result<Self> {
-        let ((path, file), schema) = (staging.create()?, Table::named("events").arrow_schema(true));
-        let writer = ArrowWriter::try_new_with_options(file, schema.clone(), parquet_options(properties()));
+        let ((path, file), schema) = (staging.create()?, Table::named("events").arrow_schema());
+        let properties = parquet_properties(Table::named("events"))
+            .set_column_statistics_enabled("capture_id".into(), EnabledStatistics::None);
+        let writer = ArrowWriter::try_new_with_options(file, schema.clone(), parquet_options(properties));
         let (writer, factory) = writer.and_then(ArrowWriter::into_serialized_writer).doing("write", path.get())?;
         Ok(Self { path, writer, encoder: Arc::new(Encoder { schema, factory, host_key }), rows: 0 })
     }
@@ -69,13 +71,24 @@ impl Encoder {
     pub fn encode(&self, batches: Vec<Arc<PlacedEvents>>) -> Result<RowGroup> {
         let encode = || -> Result<RowGroup, ParquetError> {
             let columns = row_group::build(&self.schema, &self.host_key, &batches)?;
+            let [capture_id, _, host_id] = &self.host_key;
+            let constants = [
+                ("capture_id", capture_id),
+                ("host_id", host_id),
+                ("plane", &batches[0].nested.batch.plane().name.clone()),
+            ];
             drop(batches);
             let (rows, mut writers) = (columns[0].len(), self.factory.create_column_writers(0)?.into_iter());
             let mut chunks = Vec::new();
             for (field, column) in self.schema.fields().iter().zip(columns) {
                 for (leaf, mut writer) in compute_leaves(field, &column)?.iter().zip(&mut writers) {
                     writer.write(leaf)?;
-                    chunks.push(writer.close()?);
+                    let mut chunk = writer.close()?;
+                    constants
+                        .iter()
+                        .filter(|(name, _)| name == field.name())
+                        .try_for_each(|(_, text)| state_constant(&mut chunk, text))?;
+                    chunks.push(chunk);
                 }
             }
             Ok(RowGroup { chunks, rows })
@@ -84,28 +97,10 @@ impl Encoder {
     }
 }
 
-/// Numbers skip the dictionary, since hashing them costs more than it saves. Only what queries filter on has statistics.
-fn properties() -> WriterPropertiesBuilder {
-    let mut properties = parquet_properties()
-        .set_statistics_enabled(EnabledStatistics::None)
-        .set_offset_index_disabled(true)
-        .set_write_batch_size(16 << 10)
-        .set_data_page_row_count_limit(usize::MAX)
-        .set_dictionary_page_size_limit(16 << 20);
-    for column in
-        ["event_id", "parent_id", "consumer_id", "line_id", "start_ps", "step", "correlation_id", "run_id", "step_num"]
-    {
-        properties = properties
-            .set_column_dictionary_enabled(column.into(), false)
-            .set_column_encoding(column.into(), Encoding::DELTA_BINARY_PACKED);
-    }
-    let map_values = ["int_stats", "uint_stats", "double_stats"]
-        .map(|map| ColumnPath::new([map, "key_value", "value"].map(String::from).into()));
-    for column in ["duration_ps", "occurrences"].map(ColumnPath::from).into_iter().chain(map_values) {
-        properties = properties.set_column_dictionary_enabled(column, false);
-    }
-    for column in ["capture_id", "host_id", "plane", "event_id", "start_ps", "step"] {
-        properties = properties.set_column_statistics_enabled(column.into(), EnabledStatistics::Chunk);
-    }
-    properties
+/// Finding the least and the greatest of a column's texts is slow, and needless where they are all one.
+fn state_constant(chunk: &mut ArrowColumnChunk, text: &str) -> Result<(), ParquetError> {
+    let (metadata, value) = (&mut chunk.close_mut().metadata, Some(ByteArray::from(text)));
+    let statistics = Statistics::byte_array(value.clone(), value, None, Some(0), false);
+    *metadata = metadata.clone().into_builder().set_statistics(statistics).build()?;
+    Ok(())
 }

@@ -10,7 +10,8 @@ use arrow_schema::{ArrowError, Schema};
 use foldhash::HashMap;
 
 use super::PlacedEvents;
-use super::columns::{Sparse, StatMap, Texts};
+use super::columns::{Sparse, StatMap};
+use crate::lake::Texts;
 use crate::xspace::{Dictionary, EventRef, Key, LineKind, Stat, Value};
 
 const NO_VALUE: i32 = -1;
@@ -54,11 +55,11 @@ impl<'a> Stats<'a> {
             dictionary,
             text_columns: std::array::from_fn(|_| (Texts::default(), Sparse::new(rows))),
             int_columns: std::array::from_fn(|_| Sparse::new(rows)),
-            ints: StatMap::new(rows),
-            uints: StatMap::new(rows),
-            doubles: StatMap::new(rows),
-            strings: (StatMap::new(rows), Texts::default()),
-            bytes: (StatMap::new(rows), Texts::default()),
+            ints: StatMap::new(rows, 3 * rows),
+            uints: StatMap::new(rows, 3 * rows),
+            doubles: StatMap::new(rows, 0),
+            strings: (StatMap::new(rows, 3 * rows), Texts::default()),
+            bytes: (StatMap::new(rows, 0), Texts::default()),
             program_ids: HashMap::default(),
             seen: vec![(0, 0); dictionary.texts.len()],
             inherited_by_name: vec![None; dictionary.events.len()],
