@@ -29,7 +29,8 @@ pub struct Pipeline {
     pub batch_bytes: usize,
     pub max_steps: Option<usize>,
     pub labels: BTreeMap<String, String>,
-    pub categories: Vec<Rule>,
+    /// `None` leaves a capture the rules that it has.
+    pub categories: Option<Vec<Rule>>,
 }
 
 #[derive(Deserialize)]
@@ -45,8 +46,7 @@ struct File {
     steps: StepOptions,
     #[serde(default)]
     labels: BTreeMap<String, Spanned<toml::Value>>,
-    #[serde(default)]
-    categories: Vec<CategoryRule>,
+    categories: Option<Vec<CategoryRule>>,
 }
 
 #[derive(Deserialize)]
@@ -150,7 +150,7 @@ impl Pipeline {
         let pipeline = Self {
             name: name.to_owned(),
             description: file.description,
-            categories: file.categories.into_iter().map(|rule| rule.check(&mut mistakes)).collect(),
+            categories: file.categories.map(|rules| rules.into_iter().map(|rule| rule.check(&mut mistakes)).collect()),
             tables: Table::all().iter().filter(is_chosen).collect(),
             batch_bytes: file
                 .reader

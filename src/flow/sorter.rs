@@ -122,7 +122,12 @@ impl<T: Keyed> Sorted<'_, T> {
     /// The next item, if it has this key.
     #[inline]
     pub fn pop_equal(&mut self, key: T::Key) -> Result<Option<T>> {
-        if self.peek_key() == Some(key) { self.pop() } else { Ok(None) }
+        self.pop_if(|next| next == key)
+    }
+
+    #[inline]
+    pub fn pop_if(&mut self, test: impl FnOnce(T::Key) -> bool) -> Result<Option<T>> {
+        if self.peek_key().is_some_and(test) { self.pop() } else { Ok(None) }
     }
 }
 

@@ -1,6 +1,7 @@
 //! The graph that turns the states of a capture's hosts into its tables.
 
 use std::cell::RefCell;
+use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -250,15 +251,23 @@ fn capture_stage(graph: &mut Graph, job: Rc<CaptureJob>, hosts: &Outlet<Arc<Host
                 new_files: host.new_files.clone(),
             });
         }
+        let mut contents = HashMap::new();
+        for (position, Host { entry, .. }) in
+            hosts.iter().enumerate().filter(|(_, host)| host.state.survey.event_count > 0)
+        {
+            let first = *contents.entry(&entry.fingerprint).or_insert(position);
+            let message = || format!("host {} has the same content, so totals count it twice", hosts[first].entry.host);
+            doubts.extend((first != position).then(|| (Some(position), Kind::Copy.says(message()))));
+        }
         let mut read = hosts.iter().map(|host| &host.entry.host_id).peekable();
         let damaged = job
             .hosts
             .iter()
             .filter(|host| read.next_if_eq(&&host.entry.host_id).is_none())
-            .map(|host| &host.entry.host);
+            .map(|host| &host.entry.address);
         let missing =
-            |name| (None, Kind::MissingHost.says(format!("the file of host {name} was rejected, so totals lack it")));
-        doubts.extend(job.unreadable_hosts.iter().chain(damaged).map(missing));
+            |address| (None, Kind::MissingHost.says(format!("{address} was rejected, so totals lack that host")));
+        doubts.extend(job.unreadable_files.iter().chain(damaged).map(missing));
         let (root, labels, parts, max_steps) = (job.root.clone(), job.labels.clone(), job.parts(), job.max_steps);
         cx.count_rows(1);
         cx.compute(move || Ok(Arc::new(Capture { labels, ..Capture::new(root, hosts, &parts, max_steps, doubts) })))

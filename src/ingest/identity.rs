@@ -20,7 +20,7 @@ pub struct Update {
     pub root: String,
     /// Each with where to read it. An address may have lost bytes that are not text.
     pub hosts: Vec<(HostEntry, PathBuf)>,
-    /// The names of hosts whose files could not be read.
+    /// The addresses of its files that could not be read.
     pub unreadable: BTreeSet<String>,
 }
 
@@ -65,12 +65,14 @@ pub async fn identify(
         }
     }
     identities.add(probed);
-    for place in
-        rejections.iter().map(|rejection| Place::of(&rejection.path)).filter(|place| !taken.contains_key(&slot(place)))
-    {
-        let (host, capture_id) = (place.host.clone(), identities.capture_at(place));
-        if let Some(update) = capture_id.and_then(|id| identities.updates.get_mut(&id)) {
-            update.unreadable.insert(host);
+    for Rejection { path, .. } in rejections.iter() {
+        // A host is not missing if its twin was read, or if the lake has its rows from before the file was spoiled.
+        let place = Some(Place::of(path))
+            .filter(|place| !taken.contains_key(&slot(place)) && !identities.by_slot.contains_key(&slot(place)));
+        if let Some(update) =
+            place.and_then(|place| identities.capture_at(place)).and_then(|id| identities.updates.get_mut(&id))
+        {
+            update.unreadable.insert(path.to_string_lossy().into_owned());
         }
     }
     Ok(identities.updates)
@@ -97,7 +99,7 @@ fn slot(place: &Place) -> Slot {
 struct Identities<'a> {
     manifest: &'a Manifest,
     by_slot: HashMap<Slot, Known<'a>>,
-    by_content: HashMap<(&'a str, &'a str), Vec<Known<'a>>>,
+    by_content: HashMap<&'a str, Vec<Known<'a>>>,
     /// The hosts that this run has a file for.
     seen: HashSet<String>,
     /// By run root.
@@ -110,7 +112,7 @@ impl<'a> Identities<'a> {
         let (mut by_slot, mut by_content) = (HashMap::new(), HashMap::<_, Vec<_>>::new());
         for known @ (_, host) in all_hosts(manifest) {
             by_slot.insert(slot(&Place::of(Path::new(&host.address))), known);
-            by_content.entry((&*host.fingerprint, &*host.host)).or_default().push(known);
+            by_content.entry(&*host.fingerprint).or_default().push(known);
         }
         Self {
             manifest,
@@ -138,7 +140,7 @@ impl<'a> Identities<'a> {
             Some(fingerprint) => *fingerprint != known.fingerprint,
             None => Path::new(&known.address).try_exists().is_ok_and(|exists| !exists),
         };
-        // In this order: files that were only touched, files that moved, and files whose content changed.
+        // In this order: files that were only touched, files that moved or were renamed, and files whose content changed.
         let mut rest = self.match_known(probed, |identities, host, source| {
             identities
                 .by_slot
@@ -146,10 +148,16 @@ impl<'a> Identities<'a> {
                 .copied()
                 .filter(|(_, known)| known.fingerprint == host.fingerprint)
         });
-        rest = self.match_known(rest, |identities, host, _| {
-            let mut alike = identities.by_content.get(&(&*host.fingerprint, &*host.host))?.iter();
-            alike.find(|(_, known)| !identities.seen.contains(&known.host_id) && has_left(known)).copied()
-        });
+        for may_be_renamed in [false, true] {
+            rest = self.match_known(rest, |identities, host, _| {
+                let mut alike = identities
+                    .by_content
+                    .get(&*host.fingerprint)?
+                    .iter()
+                    .filter(|(_, known)| may_be_renamed || known.host == host.host);
+                alike.find(|(_, known)| !identities.seen.contains(&known.host_id) && has_left(known)).copied()
+            });
+        }
         rest = self.match_known(rest, |identities, _, source| identities.by_slot.get(&slot(&source.place)).copied());
         let unseen = all_hosts(self.manifest).filter(|(_, host)| !self.seen.contains(&host.host_id));
         for (capture_id, host) in unseen

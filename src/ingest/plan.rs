@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::identity::Update;
 use crate::error::{Error, Result};
@@ -18,7 +18,7 @@ pub struct CaptureJob {
     pub root: String,
     /// By name, then by rank.
     pub hosts: Vec<HostJob>,
-    pub unreadable_hosts: BTreeSet<String>,
+    pub unreadable_files: BTreeSet<String>,
     pub tables: Vec<&'static Table>,
     pub labels: BTreeMap<String, String>,
     pub max_steps: Option<usize>,
@@ -66,17 +66,12 @@ impl CaptureJob {
             .collect();
         let max_steps =
             if parts_for(&pipeline.tables).contains(&Part::Steps) { pipeline.max_steps } else { stored.max_steps };
-        let categories = if pipeline.categories.is_empty() { &stored.categories } else { &pipeline.categories }.clone();
-        let mut unreadable_hosts: BTreeSet<_> = stored.unreadable_hosts.union(&update.unreadable).cloned().collect();
-        // A host is not missing once its file has come, nor if the lake has its rows from before the file was spoiled.
-        unreadable_hosts.retain(|name| {
-            !hosts
-                .iter()
-                .any(|host| host.entry.host == *name && host.stored.is_none() && !update.unreadable.contains(name))
-        });
-        unreadable_hosts.retain(|name| {
-            stored.unreadable_hosts.contains(name) || !stored.hosts.iter().any(|host| host.host == *name)
-        });
+        let categories = pipeline.categories.as_ref().unwrap_or(&stored.categories).clone();
+        let is_still_unread = |address: &&String| {
+            Path::new(address).exists() && !hosts.iter().any(|host| host.entry.address == **address)
+        };
+        let unreadable_files: BTreeSet<_> =
+            stored.unreadable_files.iter().filter(is_still_unread).chain(&update.unreadable).cloned().collect();
         let is_done = |host: &HostJob| {
             host.stored.as_ref() == Some(&host.entry)
                 && (!host.was_given || lacking(&host.entry, &pipeline.tables).is_empty())
@@ -84,8 +79,8 @@ impl CaptureJob {
         let is_current = listed == Some(&stored)
             && hosts.iter().all(is_done)
             && tables.iter().all(|table| stored.tables.get(table.name) == Some(&table.version))
-            && (max_steps, &categories, &unreadable_hosts)
-                == (stored.max_steps, &stored.categories, &stored.unreadable_hosts);
+            && (max_steps, &categories, &unreadable_files)
+                == (stored.max_steps, &stored.categories, &stored.unreadable_files);
         if is_current && pipeline.labels.is_empty() {
             return Ok(None);
         }
@@ -96,7 +91,7 @@ impl CaptureJob {
             date: update.date,
             root: update.root,
             hosts,
-            unreadable_hosts,
+            unreadable_files,
             tables,
             labels,
             max_steps,
@@ -160,7 +155,7 @@ fn host_jobs(stored: &CaptureEntry, update: &Update) -> Vec<HostJob> {
         job.entry.tables = job
             .stored
             .as_ref()
-            .filter(|_| job.is_stored_as_it_is())
+            .filter(|stored| job.is_stored_as_it_is() && stored.host == host.host)
             .map(|stored| stored.tables.clone())
             .unwrap_or_default();
         jobs.insert(&host.host_id, job);

@@ -120,7 +120,7 @@ fn record_capture(lake: &mut Lake, job: &CaptureJob, output: CaptureOutput) -> O
         tables: job.tables.iter().map(|table| (table.name.to_owned(), table.version)).collect(),
         max_steps: job.max_steps,
         categories: job.categories.clone(),
-        unreadable_hosts: job.unreadable_hosts.clone(),
+        unreadable_files: job.unreadable_files.clone(),
         files,
     };
     lake.manifest.captures.insert(job.id.clone(), entry);

@@ -33,8 +33,8 @@ pub struct CaptureEntry {
     pub tables: BTreeMap<String, u32>,
     pub max_steps: Option<usize>,
     pub categories: Vec<Rule>,
-    /// The names of its hosts whose files could not be read.
-    pub unreadable_hosts: BTreeSet<String>,
+    /// The addresses of its files that could not be read.
+    pub unreadable_files: BTreeSet<String>,
     pub files: Vec<FileEntry>,
 }
 

@@ -203,9 +203,7 @@ impl MemoryMeter {
                 Allocator { name, peak: first, lifetime_peak: None, allocations: 0, frees: 0, live: Vec::new() };
             let (start, mut peak_position, mut live) =
                 (timeline.len(), timeline.len(), HashMap::<u64, Snapshot>::default());
-            while let Some(mut snapshot) =
-                if sorted.peek_key().is_some_and(|key| key.0 == first.allocator) { sorted.pop()? } else { None }
-            {
+            while let Some(mut snapshot) = sorted.pop_if(|key| key.0 == first.allocator)? {
                 let step = lookup.group(Cause::node(snapshot.node))?.and_then(|group| steps.step_of_group(group));
                 snapshot.step = Count::new(step.map(i64::from));
                 *(if snapshot.is_allocation() { &mut allocator.allocations } else { &mut allocator.frees }) += 1;

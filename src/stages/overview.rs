@@ -6,6 +6,7 @@ use super::alignment::Alignment;
 use super::combine::CombinedOps;
 use super::ops::{Metrics, Placement};
 use super::percent;
+use super::quality::false_steps;
 use super::state::HostState;
 use super::steps::{Step, Work};
 use super::timeline::Part;
@@ -74,6 +75,10 @@ pub struct Overview {
     pub step_times: Vec<i64>,
     pub periods: Vec<i64>,
     pub shares: Shares,
+    /// If not, the shares support no verdict.
+    pub has_true_steps: bool,
+    /// Whether XLA compiled most of the work. Its kernels do not tell their precision.
+    pub is_compiled: bool,
     pub between_steps: Option<f64>,
     /// On the host, and on devices.
     pub op_percent: [Option<f64>; 2],
@@ -97,6 +102,14 @@ impl Overview {
             device_kind: devices().next().map_or("cpu", |device| if device.kind == "gpu" { "gpu" } else { "tpu" }),
             device_model: models.into_iter().max_by_key(|(_, count)| *count).map(|(model, _)| model),
             host_count: hosts.len(),
+            has_true_steps: hosts.iter().all(|host| false_steps(host).is_none()),
+            is_compiled: 2 * ops
+                .profile
+                .ops()
+                .filter(|(op, _)| op.is_hlo)
+                .map(|(_, metrics)| metrics.self_ps)
+                .sum::<i128>()
+                > ops.profile.total().self_ps,
             device_count: devices().count(),
             device_busy: devices().next().and_then(|_| busy_percent(hosts)),
             flops_utilization: utilization[0],
@@ -178,13 +191,19 @@ impl Overview {
             ("idle", shares.idle, other),
             ("between_steps", self.between_steps, other),
         ];
-        all.into_iter().filter_map(|(name, share, levels)| Some((name, share?, levels)))
+        all.into_iter()
+            .take(if self.has_true_steps { all.len() } else { 0 })
+            .filter_map(|(name, share, levels)| Some((name, share?, levels)))
+    }
+
+    pub fn input_verdict(&self) -> &'static str {
+        if self.has_true_steps { self.shares.input_verdict() } else { "unknown" }
     }
 
     pub fn bottleneck(&self) -> &'static str {
         let high = self.overheads().filter(|(_, share, [_, high])| share >= high);
         match high.max_by(|a, b| a.1.total_cmp(&b.1)) {
-            _ if self.step_times.is_empty() => "unknown",
+            _ if self.step_times.is_empty() || !self.has_true_steps => "unknown",
             Some((name, ..)) => name,
             None if self.shares.device_compute >= self.shares.host_compute => "device_compute",
             None => "host_compute",

@@ -3,6 +3,8 @@
 use super::alignment::{Alignment, Method};
 use super::diagnostic::{Diagnostic, Kind};
 use super::state::HostState;
+use super::steps::Source;
+use super::timeline::Part;
 
 /// Fewer give no median worth the name.
 const ENOUGH_STEPS: usize = 3;
@@ -67,16 +69,30 @@ pub fn step_doubts(hosts: &[&HostState], alignment: &Alignment) -> Vec<Doubt> {
     let mut doubts: Vec<_> = of_capture.into_iter().flatten().map(|doubt| (None, doubt)).collect();
     let stepless = "it has no steps while other hosts do, so no step is on every host";
     doubts.extend(alignment.hosts_without_steps.iter().map(|host| (Some(*host), Kind::NoCommonStep.says(stepless))));
-    for (position, host) in hosts.iter().enumerate() {
-        let overlapping = host
-            .steps
-            .windows(2)
-            .filter(|pair| pair[0].period_to(&pair[1]).is_some_and(|period| pair[0].duration / 2 > period));
-        if 2 * overlapping.count() > host.steps.len() {
-            let doubt =
-                "most steps overlap the next by more than half, so their durations are not step times; see period_ps";
-            doubts.push((Some(position), Kind::OverlappingSteps.says(doubt)));
-        }
-    }
+    doubts.extend(hosts.iter().enumerate().filter_map(|(position, host)| Some((Some(position), false_steps(host)?))));
     doubts
+}
+
+/// Why a host's steps, though found, are not the job's steps.
+pub fn false_steps(host: &HostState) -> Option<Diagnostic> {
+    let overlapping = host
+        .steps
+        .windows(2)
+        .filter(|pair| pair[0].period_to(&pair[1]).is_some_and(|period| pair[0].duration / 2 > period));
+    if 2 * overlapping.count() > host.steps.len() {
+        let doubt =
+            "most steps overlap the next by more than half, so their durations are not step times; see period_ps";
+        return Some(Kind::OverlappingSteps.says(doubt));
+    }
+    let rows = || host.device_times.iter().flat_map(|device| &device.rows);
+    let work = |is_in_step| {
+        rows()
+            .filter(|row| row.0.is_some() == is_in_step)
+            .flat_map(|row| &row.1[..=Part::Copy as usize])
+            .map(|time| i128::from(*time))
+            .sum::<i128>()
+    };
+    let is_guessed = host.steps.first().is_some_and(|step| step.source == Source::ProgramRepeats);
+    let doubt = "the repeats of one program were taken for steps, but most work lies outside them; mark the steps, or see period_ps";
+    (is_guessed && work(false) > work(true)).then(|| Kind::PartialSteps.says(doubt))
 }

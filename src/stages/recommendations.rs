@@ -45,7 +45,9 @@ pub fn recommend(overview: &Overview, hosts: &[&HostState]) -> Vec<Recommendatio
             "of device op time hands work to the host. Replace those ops with ones that XLA compiles.",
         );
     }
-    if let Some(share) = overview.shares.compute_16bit.filter(|share| *share < SIXTEEN_BIT_PERCENT) {
+    if let Some(share) =
+        overview.shares.compute_16bit.filter(|share| *share < SIXTEEN_BIT_PERCENT && !overview.is_compiled)
+    {
         add(
             "precision",
             share,
@@ -98,10 +100,10 @@ fn remedy(topic: &str) -> &'static str {
             "of step time launches kernels. Use larger batches, or compile with XLA so that kernels fuse."
         }
         "idle" => {
-            "of step time has no recorded work, which is often Python. See device_gaps for what the host was doing."
+            "of step time has no recorded work, which is often Python. Annotate that code, or export a trace, to see what it is."
         }
         _ => {
-            "of the time from one step to the next is outside both. See device_gaps and annotations for what the host was doing."
+            "of the time from one step to the next is outside both. See annotations, and with an accelerator device_gaps, for the cause."
         }
     }
 }

@@ -21,7 +21,7 @@ pub fn memory_allocators(writer: &mut TableWriter, capture_id: &str, host: &Host
             &levels(peak),
             &row![capacity_bytes: peak.capacity()],
             &fragmentation(peak),
-            &row![lifetime_peak_bytes: *lifetime_peak, allocation_count: *allocations, free_count: *frees],
+            &row![lifetime_peak_allocated_bytes: *lifetime_peak, allocation_count: *allocations, free_count: *frees],
         ])
     })
 }

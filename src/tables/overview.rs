@@ -8,6 +8,9 @@ use crate::stages::overview::{Overview, percentile, spread};
 use crate::stages::percent;
 use crate::stages::recommendations::Recommendation;
 
+/// Far past the peak, the work did not happen in the op's own time, as when it only starts a transfer.
+const MOST_UTILIZATION: f64 = 1.1;
+
 pub type Findings = (Overview, Vec<Recommendation>);
 
 pub fn overview(writer: &mut TableWriter, capture_id: &str, (overview, _): &Findings) -> Result<()> {
@@ -47,7 +50,7 @@ pub fn overview(writer: &mut TableWriter, capture_id: &str, (overview, _): &Find
         flops_utilization_percent: overview.flops_utilization,
         hbm_utilization_percent: overview.hbm_utilization,
         matrix_unit_utilization_percent: overview.counted_percent[0],
-        input_verdict: shares.input_verdict(),
+        input_verdict: overview.input_verdict(),
         bottleneck: overview.bottleneck(),
     ]])
 }
@@ -73,7 +76,11 @@ impl Tree<'_> {
     fn write(&mut self, writer: &mut TableWriter, nodes: &[Node], parent_id: Option<u64>, depth: u64) -> Result<()> {
         for Node { level, name, op, metrics, children } in nodes {
             let (node_id, is_op) = (self.next_id, *level == Level::Op);
-            let utilization = self.profile.utilization(metrics, metrics.self_ps).map(|share| Some(100.0 * share?));
+            let utilization = self
+                .profile
+                .utilization(metrics, metrics.self_ps)
+                .map(|share| Some(100.0 * share.filter(|share| *share <= MOST_UTILIZATION)?));
+            let own = (is_op && self.is_by_program).then_some(metrics);
             writer.push(&[&row![
                 capture_id: self.capture_id,
                 tree: if self.is_by_program { "by_program" } else { "by_category" },
@@ -87,7 +94,9 @@ impl Tree<'_> {
                 framework_op: op.framework_name.as_ref().filter(|_| is_op),
                 occurrences: metrics.occurrences,
                 total_ps: metrics.self_ps,
-                self_ps: (is_op && self.is_by_program).then_some(metrics.self_ps),
+                self_ps: own.map(|own| own.self_ps),
+                flops: own.and_then(|own| Some(own.flops? as f64)),
+                hbm_bytes: own.and_then(|own| Some(own.hbm_bytes()? as f64)),
                 time_percent: percent(metrics.self_ps, self.total_ps),
                 total_flops: metrics.flops.map(|flops| flops as f64),
                 total_hbm_bytes: metrics.hbm_bytes().map(|bytes| bytes as f64),

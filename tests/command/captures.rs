@@ -14,6 +14,8 @@ fn only_steps_9_to_17_are_on_every_host_of_the_sample() {
     let expected: Vec<_> = (9..=17).flat_map(|number| vec![format!("{number},{}", number - 9); 4]).collect();
     assert_eq!(lake.rows("steps step_num,aligned_step --where aligned_step!=null --sort step_num"), expected);
     assert_eq!(lake.rows("captures host_count,step_status,alignment,common_steps"), ["4,aligned,step_num,9"]);
+    assert_eq!(lake.rows("overview bottleneck"), ["collectives"]);
+    assert_eq!(lake.rows("pod_stats host --where collective_wait_ps=0"), ["host2"; 9]);
     for part in ["4 hosts", "Median step", "9 on every host", "all-reduce.3", "duckdb -c"] {
         assert!(summary.contains(part), "{summary}");
     }

@@ -97,7 +97,8 @@ fn a_refused_export_leaves_no_file() {
     let scratch = two_hosts();
     scratch.write("other/h.xplane.pb", &gpu_job(1, 1));
     scratch.write("bad/h.xplane.pb", b"");
-    let cases: [(&[&str], _, _); 7] = [
+    let cases: [(&[&str], _, _); 8] = [
+        (&["trace", "logs", "--device", "0,9"], 2, "there is no device '9'"),
         (&["trace", "logs", "other"], 2, "takes one capture"),
         (&["trace", "logs", "--host", "z"], 2, "there is no host 'z'"),
         (&["trace", "logs", "--step", "99"], 1, "no event passes"),

@@ -77,8 +77,8 @@ fn a_late_host_keeps_the_id_and_rewrites_no_events_even_if_the_first_file_is_gon
 #[test]
 fn without_its_cache_a_capture_is_read_again_or_left_whole() {
     let scratch = Scratch::new();
-    let add = |host| {
-        scratch.write(&path("run", 0, host), &profile(None));
+    let add = |host: &str| {
+        scratch.write(&path("run", 0, host), &profile(Some(START + i64::from(host.as_bytes()[0]))));
         let _ = fs::remove_dir_all(scratch.path("lake/_xlake/states"));
         scratch.run(&["ingest", &path("run", 0, host)])
     };
@@ -187,4 +187,34 @@ fn files_of_one_name_are_twins_only_if_their_content_is_the_same() {
         outcome.stderr
     );
     assert_eq!(scratch.rows("sources host --where address~.zst"), ["a"]);
+}
+
+#[test]
+fn a_renamed_file_is_the_same_host_under_its_new_name() {
+    let scratch = Scratch::new();
+    scratch.write("logs/a.xplane.pb", &profile(None));
+    scratch.ingest(&[]);
+    let id = scratch.rows("hosts host_id");
+    fs::rename(scratch.path("logs/a.xplane.pb"), scratch.path("logs/b.xplane.pb")).unwrap();
+    scratch.ingest(&[]);
+    assert_eq!((scratch.rows("hosts host_id"), scratch.rows("events host")), (id, vec!["b".to_owned(); 2]));
+    scratch.write("logs/c.xplane.pb", &profile(None));
+    scratch.ingest(&[]);
+    assert_eq!(scratch.rows("diagnostics host --where kind=copy"), ["c"]);
+}
+
+#[test]
+fn a_rejected_rank_makes_its_capture_incomplete_until_the_file_is_gone() {
+    let (scratch, bad) = (Scratch::new(), path("run/dp_rank_1", 1, "h"));
+    scratch.write(&path("run/dp_rank_0", 0, "h"), &profile(None));
+    scratch.ingest(&[]);
+    let before = scratch.rows("diagnostics all");
+    scratch.write(&bad, b"");
+    assert_eq!(
+        (scratch.run(&["ingest", "logs"]).status, scratch.rows("captures quality")),
+        (3, vec!["incomplete".to_owned()])
+    );
+    fs::remove_file(scratch.path(&bad)).unwrap();
+    scratch.ingest(&[]);
+    assert_eq!(scratch.rows("diagnostics all"), before);
 }

@@ -115,3 +115,12 @@ fn only_the_longest_gaps_are_kept_with_what_the_host_was_doing() {
     let gaps = lake.rows("device_gaps rank,duration_ps,host_activity");
     assert_eq!((gaps.len(), &*gaps[0], &*gaps[99]), (100, "1,148,load_batch", "100,49,train"));
 }
+
+#[test]
+fn a_device_that_starts_late_or_stops_early_has_a_gap_there() {
+    let lake = ingested([
+        plane("/device:GPU:0").line("S", [event("long", 0, 100)]),
+        plane("/device:GPU:1").line("S", [event("k", 30, 40)]),
+    ]);
+    assert_eq!(lake.rows("device_gaps start_ps,duration_ps,op_before,op_after"), ["40,60,k,", "0,30,,k"]);
+}

@@ -196,6 +196,9 @@ fn the_first_rule_that_matches_wins_and_the_rules_outlast_other_pipelines() {
         scratch.rows("op_categories category,rule,self_ps,self_percent"),
         ["fill,1,10,25.0", "matmul,2,20,50.0", ",,10,25.0"]
     );
+    scratch.write("p.toml", b"categories = []");
+    scratch.ingest(&["--pipeline", "p.toml"]);
+    assert!(scratch.rows("op_categories rule").is_empty());
     scratch.write("p.toml", rules.replace("^dot", "(dot").as_bytes());
     assert!(scratch.run(&["explain", "--pipeline", "p.toml"]).stderr.contains("line 7: not a regular expression"));
 }
@@ -230,4 +233,17 @@ fn the_verdict_on_quality_has_its_reasons() {
             (vec![verdict.to_owned()], reasons.into_iter().map(String::from).collect())
         );
     }
+}
+
+#[test]
+fn repeats_that_miss_most_of_the_work_support_no_verdict() {
+    let run = |at: i64| {
+        (0..3).map(move |program| {
+            event("k", at + 20 * program, at + 20 * program + 12 - program).int("program_id", program)
+        })
+    };
+    let lake = ingested([plane("/device:GPU:0").line("Stream #1", [0, 100, 200].into_iter().flat_map(run))]);
+    assert_eq!(lake.rows("diagnostics kind"), ["partial_steps"]);
+    assert_eq!(lake.rows("overview step_count,bottleneck,input_verdict"), ["3,unknown,unknown"]);
+    assert!(lake.rows("recommendations topic --where topic=between_steps").is_empty());
 }

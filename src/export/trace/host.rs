@@ -29,6 +29,7 @@ pub struct Placement {
 }
 
 pub struct Part {
+    pub index: Arc<Index>,
     pub spool: Spool,
     pub next_id: u64,
     pub slices: u64,
@@ -209,7 +210,7 @@ impl HostTrace {
     pub fn finish(mut self) -> Result<Part> {
         self.close_line();
         let Writer { records, next_id, .. } = self.writer;
-        Ok(Part { slices: records.slices, spool: records.finish()?, next_id, untimed: self.untimed })
+        Ok(Part { index: self.index, slices: records.slices, spool: records.finish()?, next_id, untimed: self.untimed })
     }
 }
 

@@ -28,18 +28,21 @@ pub struct Filter {
 
 impl Filter {
     fn takes(&self, plane: &Plane) -> bool {
-        let is_named = |name: &String| match name.parse::<u32>() {
-            Ok(number) => plane.kind.is_device() && plane.ordinal() == Some(number),
-            Err(_) => {
-                plane.name.to_lowercase().ends_with(&name.to_lowercase())
-                    || (name == "host" && plane.kind == PlaneKind::Host)
-            }
-        };
-        self.devices.is_empty() || self.devices.iter().any(is_named)
+        self.devices.is_empty() || self.devices.iter().any(|name| is_named(plane, name))
     }
 
     fn is_set(&self) -> bool {
         !self.devices.is_empty() || self.steps.is_some() || self.time != (i128::MIN..=i128::MAX)
+    }
+}
+
+fn is_named(plane: &Plane, name: &str) -> bool {
+    match name.parse::<u32>() {
+        Ok(number) => plane.kind.is_device() && plane.ordinal() == Some(number),
+        Err(_) => {
+            plane.name.to_lowercase().ends_with(&name.to_lowercase())
+                || (name == "host" && plane.kind == PlaneKind::Host)
+        }
     }
 }
 
@@ -53,6 +56,7 @@ pub(super) async fn export(exporter: &mut Exporter<'_>, members: &[Member], filt
     }
     output.write(json::OPENING.as_bytes())?;
     let (mut next_id, mut slices, mut untimed, mut hosts_read) = (1, 0, 0, 0);
+    let mut unmatched = filter.devices.clone();
     for member in members {
         let offset_ps =
             member.entry.start_unix_ns.zip(first_start).map_or(0, |(start, first)| i128::from(start - first) * 1000);
@@ -74,12 +78,18 @@ pub(super) async fn export(exporter: &mut Exporter<'_>, members: &[Member], filt
         if let Some(part) = exporter.read(member, graph).await? {
             (next_id, slices, untimed, hosts_read) =
                 (part.next_id, slices + part.slices, untimed + part.untimed, hosts_read + 1);
+            unmatched.retain(|name| !part.index.planes.iter().any(|plane| is_named(plane, name)));
             let append = move || output.append(part.spool).map(|()| output);
             output = exporter.runtime.context("output").compute(append).await?;
         }
     }
     if hosts_read == 0 {
         return Err(nothing_readable(&exporter.outcome.rejected));
+    }
+    if let Some(name) = unmatched.first() {
+        return Err(Error::Usage(format!(
+            "there is no device '{name}'; give a number or the end of a name, as in 0, TPU:0 or CPU"
+        )));
     }
     if slices == 0 && filter.is_set() {
         return Err(Error::Failed(

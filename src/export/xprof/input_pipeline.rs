@@ -94,8 +94,8 @@ fn summary(name: &str, values: &[f64], digits: usize) -> [(String, String); 4] {
 
 pub fn input_statement(analysis: &Analysis) -> String {
     let share = analysis.overview.shares.input.unwrap_or(0.0);
-    match analysis.overview.shares.input_verdict() {
-        "unknown" => "No steps were found, so it is not known whether input holds the job up.".into(),
+    match analysis.overview.input_verdict() {
+        "unknown" => "No true steps were found, so it is not known whether input holds the job up.".into(),
         _ if share >= HIGH_INPUT => format!("Input holds the job up: steps wait for it {share:.1}% of the time."),
         _ if share >= MODERATE_INPUT => {
             format!("Input slows the job somewhat: steps wait for it {share:.1}% of the time.")

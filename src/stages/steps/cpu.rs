@@ -108,7 +108,7 @@ fn repeat_steps(runs: ProgramRuns, host: &mut Sorter<HostWork>) -> Result<Vec<Dr
         let mut draft = Draft { seen: Some(ops), ..Draft::unmarked(Source::ProgramRepeats) };
         draft.set_span((start, end));
         draft.step.name = name.clone();
-        draft.step.breakdown = Breakdown::of(sweep.totals(), &[Work::HostCompute]);
+        draft.step.breakdown = Breakdown::of(sweep.totals(), &[Work::Collective, Work::HostCompute]);
         draft
     };
     Ok(sweeps.items.into_iter().zip(runs).map(draft).collect())

@@ -106,6 +106,8 @@ impl StepEvents {
                 Some(_) if is_marker && event.role != Role::Executor => continue,
                 Some(work) if work.is_copy() => work,
                 Some(_) if is_launch => Work::Launch,
+                // Only an XLA:CPU op is a collective. Any other host event of that name merely starts one.
+                Some(Work::Collective) if !is_compiled_op => Work::HostCompute,
                 Some(_) if event.keys.has(Key::InputStageName) => Work::InputWait,
                 Some(work) => work,
             };

@@ -21,6 +21,10 @@ pub enum Work {
 
 use Work::*;
 
+/// Those in capitals are how AMD's matrix kernels give their types.
+const SIXTEEN_BIT_MARKS: &str =
+    "half fp16 bf16 bfloat16 f16f16 hgemm h884 h1688 h16816 nvjet_h nvjet_t _BBS_ _BSS_ _HHS_ _HSS_";
+
 impl Work {
     pub const COUNT: usize = 10;
     pub const ALL: [Self; Self::COUNT] = [
@@ -37,7 +41,7 @@ impl Work {
     ];
     pub const ON_GPU: [Self; 6] = [Compute16, Compute, DeviceToHost, DeviceToDevice, Collective, HostToDevice];
     pub const ON_TPU: [Self; 6] = [Compute, DeviceToHost, DeviceToDevice, InputWait, Collective, HostToDevice];
-    pub const ON_CPU: [Self; 4] = [InputWait, HostToDevice, HostCopy, HostCompute];
+    pub const ON_CPU: [Self; 5] = [InputWait, HostToDevice, Collective, HostCopy, HostCompute];
 
     pub fn is_copy(self) -> bool {
         matches!(self, DeviceToHost | DeviceToDevice | HostToDevice | HostCopy)
@@ -54,6 +58,7 @@ impl Work {
             Some(copy @ (HostToDevice | HostCopy)) => copy,
             _ if is_infeed(OpName::parse(name).op_type) => HostToDevice,
             _ if name.starts_with("IteratorGetNext") => InputWait,
+            _ if hlo::Collective::of_hlo(name).is_some() => Collective,
             _ => HostCompute,
         })
     }
@@ -62,7 +67,7 @@ impl Work {
         match copy_by_name(name) {
             Some(copy) => copy,
             None if ["nccl", "rccl", "msccl"].iter().any(|library| starts_with_any_case(name, library)) => Collective,
-            None if ["half", "fp16", "bf16", "bfloat16"].iter().any(|mark| name.contains(mark)) => Compute16,
+            None if SIXTEEN_BIT_MARKS.split(' ').any(|mark| name.contains(mark)) => Compute16,
             None => Compute,
         }
     }

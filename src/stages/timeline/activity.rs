@@ -200,7 +200,7 @@ impl Activities {
     }
 
     fn take_gaps(&mut self) -> Result<GapFinder> {
-        self.gaps.take().map_or_else(|| GapFinder::new(self.activities.sorted()?, &self.labels), Ok)
+        self.gaps.take().map_or_else(|| GapFinder::new(self.activities.sorted()?, &self.labels, self.window), Ok)
     }
 
     fn add_host(&mut self, identified: &Identified) -> Result<()> {
@@ -229,9 +229,7 @@ impl Activities {
             let mut sweep = DeviceSweep::new(self.window, steps.windows(&self.index, plane as usize));
             let mut run_finder = RunFinder::new(labels, plane as usize, &mut launches, &mut runs);
             let mut collective_finder = CollectiveFinder::new(labels, plane as usize, &mut collectives);
-            while let Some(mut activity) =
-                if sorted.peek_key().is_some_and(|key| key.0 == plane) { sorted.pop()? } else { None }
-            {
+            while let Some(mut activity) = sorted.pop_if(|key| key.0 == plane)? {
                 let label = &labels[activity.label as usize];
                 if label.line == LineKind::TpuModules && activity.detail == NO_ID {
                     let extent = self.unclocked_runs[plane as usize]

@@ -29,7 +29,7 @@ pub struct Gap {
 struct Found {
     longest_first: Reverse<i64>,
     start: i64,
-    labels: [u32; 2],
+    labels: [Option<u32>; 2],
     /// The duration, line and name of the shortest host event that covers half of the gap.
     host: Option<(i64, usize, u32)>,
 }
@@ -42,33 +42,31 @@ pub(super) struct GapFinder {
 }
 
 impl GapFinder {
-    pub fn new(mut activities: Sorted<Activity>, labels: &[Label]) -> Result<Self> {
-        let (mut longest, mut latest) = (BTreeMap::<u32, BinaryHeap<Found>>::new(), None::<Activity>);
-        // A gap has to be longer than this to be among those of the current plane.
-        let mut threshold = 0;
-        while let Some(next) = activities.pop()? {
-            if labels[next.label as usize].part.is_none() {
-                continue;
-            }
-            match latest.filter(|latest| latest.plane == next.plane) {
-                Some(before) if next.end <= before.end => continue,
-                Some(before) if next.start - before.end > threshold => {
-                    let (heap, longest_first) =
-                        (longest.entry(next.plane).or_default(), Reverse(next.start - before.end));
-                    heap.push(Found {
-                        longest_first,
-                        start: before.end,
-                        labels: [before.label, next.label],
-                        host: None,
-                    });
+    pub fn new(mut activities: Sorted<Activity>, labels: &[Label], window: (i64, i64)) -> Result<Self> {
+        let mut longest = BTreeMap::<u32, BinaryHeap<Found>>::new();
+        while let Some((plane, _)) = activities.peek_key() {
+            let (heap, mut busy_until, mut before) = (longest.entry(plane).or_default(), window.0, None);
+            let mut consider = |start: i64, end: i64, labels| {
+                let to_beat = heap
+                    .peek()
+                    .filter(|_| heap.len() == GAPS_PER_DEVICE)
+                    .map_or(0, |shortest| shortest.longest_first.0);
+                if end - start > to_beat {
+                    heap.push(Found { longest_first: Reverse(end - start), start, labels, host: None });
                     if heap.len() > GAPS_PER_DEVICE {
-                        threshold = heap.pop().map_or(0, |gap| gap.longest_first.0);
+                        heap.pop();
                     }
                 }
-                Some(_) => {}
-                None => threshold = 0,
+            };
+            while let Some(next) = activities.pop_if(|key| key.0 == plane)? {
+                if labels[next.label as usize].part.is_some() && next.end >= busy_until {
+                    consider(busy_until, next.start, [before, Some(next.label)]);
+                    (busy_until, before) = (next.end, Some(next.label));
+                }
             }
-            latest = Some(next);
+            if window.0 < window.1 {
+                consider(busy_until, window.1, [before, None]);
+            }
         }
         let mut gaps: BTreeMap<_, _> = longest.into_iter().map(|(plane, heap)| (plane, heap.into_vec())).collect();
         gaps.values_mut().for_each(|gaps| gaps.sort_by_key(|gap| gap.start));
@@ -99,8 +97,8 @@ impl GapFinder {
     pub fn take(&mut self, plane: u32, sweep: &DeviceSweep, labels: &[Label], index: &Index) -> Vec<Gap> {
         let mut found = self.gaps.remove(&plane).unwrap_or_default();
         found.sort_unstable();
-        let op = |label: u32| {
-            Some(&labels[label as usize])
+        let op = |label: Option<u32>| {
+            Some(&labels[label? as usize])
                 .filter(|label| label.part != Some(Part::Unknown))
                 .map(|label| label.op.name.clone())
         };
