@@ -12,6 +12,7 @@ from contextlib import chdir
 from pathlib import Path
 
 import duckdb
+import pyarrow.parquet
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 PARTS = "device_compute_ps, device_to_host_ps, device_to_device_ps, input_wait_ps, collective_ps, host_to_device_ps"
@@ -79,6 +80,11 @@ def check_corpus(xlake, shared, scratch):
     for rule, query in RULES.items():
         broken = db.sql(query).limit(3)
         assert len(broken) == 0, f"{rule}: {broken}"
+
+    # A second reader has to find the same values in every file.
+    for path in (scratch / "lake").glob("*/*/*.parquet"):
+        by_arrow = duckdb.from_arrow(pyarrow.parquet.ParquetFile(path).read())
+        assert len(by_arrow.except_(duckdb.read_parquet(str(path), hive_partitioning=False))) == 0, path
 
     def median_step(capture):
         query = "SELECT median(duration_ps) FROM steps JOIN captures USING (capture_id) WHERE root LIKE '%' || ?"

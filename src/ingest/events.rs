@@ -10,11 +10,11 @@ use super::progress::Share;
 use super::stages::decode_all;
 use crate::error::Result;
 use crate::flow::{Graph, Input, Outlet};
-use crate::lake::Written;
+use crate::lake::{Table, TableFile, Written};
 use crate::stages::grouping::{Groups, Nester};
 use crate::stages::steps::{Resolved, StepOfEvent};
 use crate::stages::tf_data::Handoffs;
-use crate::tables::events::{EventsFile, PlacedEvents};
+use crate::tables::events::{PlacedEvents, encode};
 use crate::xspace::{Batch, Index, Keys};
 
 /// Of decoded events. It gives row groups of about 100,000 rows.
@@ -70,19 +70,17 @@ pub fn write_events_stage(
     let mut stage = graph.stage("write_events", "encodes row groups on every thread");
     let placed = stage.input(placed);
     stage.returns(async move |cx| {
-        let mut file = EventsFile::create(
-            &reading.staging,
-            [&reading.capture_id, &reading.entry.host, &reading.entry.host_id].map(String::clone),
-        )?;
+        let mut file = TableFile::create(Table::named("events"), &reading.staging)?;
+        let host_key = [&reading.capture_id, &reading.entry.host, &reading.entry.host_id].map(String::clone);
         // Every thread builds a row group, which takes about twice its input, for each host that is being read.
         let runtime = cx.runtime();
         let share = runtime.memory_limit() / (8 * (runtime.threads() + 2) * super::capture::hosts_at_once(runtime));
-        let encoder = file.encoder();
+        let schema = file.schema.clone();
         let jobs = row_groups(placed, share.min(ROW_GROUP_BYTES)).map(|(batches, bytes)| {
-            let (encoder, account) = (encoder.clone(), cx.account());
+            let (schema, host_key, account) = (schema.clone(), host_key.clone(), cx.account());
             move || {
                 let _columns = account.reserve(bytes);
-                encoder.encode(batches)
+                encode(&schema, &host_key, batches)
             }
         });
         let mut encoded = std::pin::pin!(cx.compute_each(jobs));
@@ -91,7 +89,7 @@ pub fn write_events_stage(
             // A copy into the page cache. On the pool it would wait behind whole row groups.
             file.append(group)?;
         }
-        cx.compute(|| file.finish()).await
+        cx.compute(|| (file.rows > 0).then(|| file.finish()).transpose()).await
     })
 }
 

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::manifest::is_inside;
-use super::{CONTROL_FOLDER, FileEntry, Manifest, Staging, StateCache, Table, TableWriter, Written};
+use super::{CONTROL_FOLDER, FileEntry, Manifest, Staging, StateCache, Table, TableFile, Written};
 use crate::error::{Doing, Error, Result};
 
 pub struct Lake {
@@ -110,7 +110,7 @@ impl Lake {
             |table: &Table| had_files.contains(table.name) || tables.iter().any(|wanted| wanted.name == table.name);
         for table in Table::all().iter().filter(|table| is_wanted(table)) {
             if self.manifest.files_of(table).next().is_none() {
-                let written = TableWriter::new(table, self.staging.clone()).finish_file()?;
+                let written = TableFile::create(table, &self.staging)?.finish()?;
                 let entry = self.place(written, &date, "schema", None);
                 self.manifest.files.push(entry);
             }

@@ -3,23 +3,25 @@
 mod cell;
 mod commit;
 mod manifest;
+mod pages;
 mod reader;
 mod schema;
 mod staging;
 mod state_cache;
-mod texts;
+mod table_file;
 mod writer;
 
 pub use cell::Cell;
 pub(crate) use cell::row;
 pub use commit::Lake;
 pub use manifest::{CaptureEntry, FileEntry, HostEntry, Manifest, RejectedEntry};
+pub use pages::{Leaf, RowGroup, Texts, Values};
 pub use reader::read_rows;
 pub use schema::{Column, ColumnType, Table};
-pub use staging::{StagedPath, Staging, Written};
+pub use staging::{Staging, Written};
 pub use state_cache::StateCache;
-pub use texts::Texts;
-pub use writer::{TableWriter, parquet_options, parquet_properties};
+pub use table_file::TableFile;
+pub use writer::TableWriter;
 
 /// Everything that is not a table lies here. Spark skips folders that start with an underscore.
 const CONTROL_FOLDER: &str = "_xlake";

@@ -97,7 +97,6 @@ impl Table {
         self.columns.iter().find(|column| column.name.eq_ignore_ascii_case(name.trim())).ok_or_else(hint)
     }
 
-    /// For writing. Its dictionaries become plain text in Parquet.
     pub fn arrow_schema(&self) -> SchemaRef {
         let field = |column: &Column| Field::new(&column.name, column.kind.arrow_type(), !column.required);
         Arc::new(Schema::new(self.columns.iter().map(field).collect::<Vec<_>>()))
@@ -141,12 +140,9 @@ impl ColumnType {
     }
 
     fn arrow_type(self) -> DataType {
-        let text = |plain| DataType::Dictionary(Box::new(DataType::Int32), Box::new(plain));
         let map = |values| {
-            let entry = vec![
-                Field::new("key", text(DataType::Utf8), false),
-                Field::new("value", values, self == Self::StringMap),
-            ];
+            let entry =
+                vec![Field::new("key", DataType::Utf8, false), Field::new("value", values, self == Self::StringMap)];
             DataType::Map(Arc::new(Field::new_struct("key_value", entry, false)), false)
         };
         match self {
@@ -154,14 +150,14 @@ impl ColumnType {
             Self::Int32 => DataType::Int32,
             Self::Int64 => DataType::Int64,
             Self::Double => DataType::Float64,
-            Self::String => text(DataType::Utf8),
+            Self::String => DataType::Utf8,
             // Spark reads neither nanosecond timestamps nor unsigned 64-bit integers.
             Self::Timestamp => DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
             Self::UintMap => map(DataType::Decimal128(20, 0)),
             Self::IntMap => map(DataType::Int64),
             Self::DoubleMap => map(DataType::Float64),
-            Self::StringMap => map(text(DataType::Utf8)),
-            Self::BytesMap => map(text(DataType::Binary)),
+            Self::StringMap => map(DataType::Utf8),
+            Self::BytesMap => map(DataType::Binary),
         }
     }
 }

@@ -23,7 +23,8 @@ impl<T> Windows<T> {
     pub fn find(&mut self, start: i64, end: i64) -> Option<&mut T> {
         let has_begun = |at: usize| self.items.get(at).is_some_and(|window| window.0 <= start);
         if has_begun(self.hint) || (self.hint > 0 && !has_begun(self.hint - 1)) {
-            self.hint = self.items.partition_point(|window| window.0 <= start);
+            let is_next = has_begun(self.hint) && !has_begun(self.hint + 1);
+            self.hint = if is_next { self.hint + 1 } else { self.items.partition_point(|window| window.0 <= start) };
         }
         let current = self.hint.checked_sub(1).filter(|at| start < self.items[*at].1 || end <= self.items[*at].1);
         let next = || self.items.get(self.hint).filter(|window| window.0 < end).map(|_| self.hint);

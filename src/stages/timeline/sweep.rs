@@ -60,7 +60,11 @@ impl DeviceSweep {
         self.sums[..=last as usize].iter().sum::<i64>() + at.min(until).max(self.now) - self.now
     }
 
+    #[inline]
     pub fn step_at(&self, time: i64) -> u32 {
+        if let Some(step) = self.steps.get(self.next_step).filter(|step| (step.0..step.1).contains(&time)) {
+            return step.2;
+        }
         let last_begun = self.steps.partition_point(|step| step.0 <= time).checked_sub(1).map(|at| self.steps[at]);
         last_begun.filter(|step| time < step.1).map_or(NO_STEP, |step| step.2)
     }

@@ -1,75 +1,88 @@
 //! Builders for the columns of `events`.
 
-use std::sync::Arc;
+use crate::lake::{Leaf, Texts, Values};
 
-use arrow_array::{ArrayRef, ArrowPrimitiveType, MapArray, PrimitiveArray, StructArray};
-use arrow_buffer::{BooleanBufferBuilder, NullBuffer, OffsetBuffer};
-use arrow_schema::{ArrowError, DataType};
-
-use crate::lake::Texts;
-
-/// A column whose rows are NULL until they are set.
-pub struct Sparse<T: ArrowPrimitiveType> {
-    values: Vec<T::Native>,
-    is_set: BooleanBufferBuilder,
+pub fn required(values: Values) -> Leaf {
+    Leaf { repetition: Vec::new(), definition: Vec::new(), values }
 }
 
-impl<T: ArrowPrimitiveType> Sparse<T> {
+/// A column whose rows are NULL unless they are set, each at most once and in order.
+pub struct Sparse<T> {
+    values: Vec<T>,
+    is_set: Vec<u8>,
+}
+
+impl<T> Sparse<T> {
     pub fn new(rows: usize) -> Self {
-        let mut is_set = BooleanBufferBuilder::new(rows);
-        is_set.append_n(rows, false);
-        Self { values: vec![T::Native::default(); rows], is_set }
+        Self { values: Vec::with_capacity(rows), is_set: vec![0; rows] }
     }
 
     #[inline]
-    pub fn set(&mut self, row: usize, value: T::Native) {
-        self.values[row] = value;
-        self.is_set.set_bit(row, true);
+    pub fn set(&mut self, row: usize, value: T) {
+        self.values.push(value);
+        self.is_set[row] = 1;
     }
 
-    pub fn finish(mut self) -> PrimitiveArray<T> {
-        let nulls = Some(NullBuffer::new(self.is_set.finish())).filter(|nulls| nulls.null_count() > 0);
-        PrimitiveArray::new(self.values.into(), nulls)
+    pub fn finish(self, values: impl FnOnce(Vec<T>) -> Values) -> Leaf {
+        Leaf { repetition: Vec::new(), definition: self.is_set, values: values(self.values) }
     }
 }
 
 /// A map from stat names to values of one type.
 pub struct StatMap<T> {
     pub names: Texts,
-    keys: Vec<i32>,
+    keys: Vec<u32>,
     values: Vec<T>,
-    offsets: Vec<i32>,
+    /// For each entry, and for each row that has none: whether it continues a row, and whether it is an entry.
+    repetition: Vec<u8>,
+    definition: Vec<u8>,
+    /// The positions among those of the entries that have no value.
+    nulls: Vec<usize>,
+    /// The rows so far, as far as the last that has an entry.
+    rows: usize,
 }
 
 impl<T> StatMap<T> {
     /// Room that is never used costs no memory, and growing would copy.
-    pub fn new(rows: usize, room: usize) -> Self {
-        let mut offsets = Vec::with_capacity(rows + 1);
-        offsets.push(0);
-        Self { names: Texts::default(), keys: Vec::with_capacity(room), values: Vec::with_capacity(room), offsets }
+    pub fn new(room: usize) -> Self {
+        let [repetition, definition] = std::array::from_fn(|_| Vec::with_capacity(room));
+        let (keys, values) = (Vec::with_capacity(room), Vec::with_capacity(room));
+        Self { names: Texts::default(), keys, values, repetition, definition, nulls: Vec::new(), rows: 0 }
     }
 
-    #[inline]
-    pub fn push(&mut self, key: i32, value: T) {
+    #[inline(always)]
+    pub fn push(&mut self, row: usize, key: u32, value: Option<T>) {
+        if row > self.rows {
+            self.add_empty_rows(row);
+        }
+        match value {
+            Some(value) => self.values.push(value),
+            None => self.nulls.push(self.definition.len()),
+        }
         self.keys.push(key);
-        self.values.push(value);
+        self.repetition.push(u8::from(row < self.rows));
+        self.definition.push(1);
+        self.rows = row + 1;
     }
 
-    #[inline]
-    pub fn end_row(&mut self) {
-        self.offsets.push(self.keys.len() as i32);
+    fn add_empty_rows(&mut self, end: usize) {
+        let length = self.definition.len() + end - self.rows;
+        self.repetition.resize(length, 0);
+        self.definition.resize(length, 0);
     }
 
-    pub fn finish(
-        self,
-        map: &DataType,
-        values: impl FnOnce(Vec<T>) -> Result<ArrayRef, ArrowError>,
-    ) -> Result<ArrayRef, ArrowError> {
-        let not_a_map = || ArrowError::SchemaError(format!("{map} is not a map"));
-        let DataType::Map(entry, _) = map else { return Err(not_a_map()) };
-        let DataType::Struct(fields) = entry.data_type() else { return Err(not_a_map()) };
-        let columns = vec![self.names.finish(self.keys.into(), true)?, values(self.values)?];
-        let entries = StructArray::try_new(fields.clone(), columns, None)?;
-        Ok(Arc::new(MapArray::try_new(entry.clone(), OffsetBuffer::new(self.offsets.into()), entries, None, false)?))
+    pub fn finish(mut self, rows: usize, is_nullable: bool, values: impl FnOnce(Vec<T>) -> Values) -> [Leaf; 2] {
+        self.add_empty_rows(rows);
+        let mut definition: Vec<_> = self.definition.iter().map(|level| level << u8::from(is_nullable)).collect();
+        self.nulls.iter().for_each(|null| definition[*null] = 1);
+        let values = Leaf { repetition: self.repetition.clone(), definition, values: values(self.values) };
+        [
+            Leaf {
+                repetition: self.repetition,
+                definition: self.definition,
+                values: Values::Texts(self.names, self.keys),
+            },
+            values,
+        ]
     }
 }

@@ -1,12 +1,11 @@
 //! The `events` table. Row groups are built and encoded on every thread, and appended to one file per host.
 
 mod columns;
-mod file;
 mod row_group;
 
 use std::sync::Arc;
 
-pub use file::EventsFile;
+pub use row_group::encode;
 
 use crate::flow::Rows;
 use crate::stages::grouping::Nested;

@@ -3,45 +3,42 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow_array::types::{Int32Type, Int64Type};
-use arrow_array::{ArrayRef, BooleanArray, Decimal128Array, Float64Array, Int32Array, Int64Array};
-use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder, NullBuffer};
-use arrow_schema::{ArrowError, Schema};
 use foldhash::HashMap;
+use parquet::schema::types::SchemaDescriptor;
 
 use super::PlacedEvents;
-use super::columns::{Sparse, StatMap};
-use crate::lake::Texts;
+use super::columns::{Sparse, StatMap, required};
+use crate::error::{Error, Result};
+use crate::lake::{Leaf, RowGroup, Texts, Values};
 use crate::xspace::{Dictionary, EventRef, Key, LineKind, Stat, Value};
 
-const NO_VALUE: i32 = -1;
 /// Positions among the text stats that have a column.
 const PROGRAM_ID: usize = 2;
 
 /// A stat, with its column chosen and its texts coded.
 #[derive(Clone, Copy)]
 enum Coded {
-    TextColumn(usize, i32),
+    TextColumn(usize, u32),
     IntColumn(usize, i64),
-    Int(i32, i64),
-    Uint(i32, u64),
-    Double(i32, f64),
-    String(i32, i32),
-    Bytes(i32, i32),
+    Int(u32, i64),
+    Uint(u32, u64),
+    Double(u32, f64),
+    String(u32, Option<u32>),
+    Bytes(u32, u32),
 }
 
 struct Stats<'a> {
     dictionary: &'a Dictionary,
     /// `hlo_op`, `hlo_module`, `program_id` and `tf_op`.
-    text_columns: [(Texts, Sparse<Int32Type>); 4],
+    text_columns: [(Texts, Sparse<u32>); 4],
     /// `correlation_id`, `run_id` and `step_num`.
-    int_columns: [Sparse<Int64Type>; 3],
+    int_columns: [Sparse<i64>; 3],
     ints: StatMap<i64>,
-    uints: StatMap<i128>,
+    uints: StatMap<u64>,
     doubles: StatMap<f64>,
-    strings: (StatMap<i32>, Texts),
-    bytes: (StatMap<i32>, Texts),
-    program_ids: HashMap<u64, i32>,
+    strings: (StatMap<u32>, Texts),
+    bytes: (StatMap<u32>, Texts),
+    program_ids: HashMap<u64, u32>,
     /// For each stat name, one more than the last row that had it, and how often that row had it.
     seen: Vec<(u32, u32)>,
     /// The stats of each event name are coded once. This says where they are in `inherited`.
@@ -55,11 +52,11 @@ impl<'a> Stats<'a> {
             dictionary,
             text_columns: std::array::from_fn(|_| (Texts::default(), Sparse::new(rows))),
             int_columns: std::array::from_fn(|_| Sparse::new(rows)),
-            ints: StatMap::new(rows, 3 * rows),
-            uints: StatMap::new(rows, 3 * rows),
-            doubles: StatMap::new(rows, 0),
-            strings: (StatMap::new(rows, 3 * rows), Texts::default()),
-            bytes: (StatMap::new(rows, 0), Texts::default()),
+            ints: StatMap::new(4 * rows),
+            uints: StatMap::new(4 * rows),
+            doubles: StatMap::new(rows),
+            strings: (StatMap::new(4 * rows), Texts::default()),
+            bytes: (StatMap::new(rows), Texts::default()),
             program_ids: HashMap::default(),
             seen: vec![(0, 0); dictionary.texts.len()],
             inherited_by_name: vec![None; dictionary.events.len()],
@@ -88,11 +85,6 @@ impl<'a> Stats<'a> {
                 self.put(row, coded);
             }
         }
-        self.ints.end_row();
-        self.uints.end_row();
-        self.doubles.end_row();
-        self.strings.0.end_row();
-        self.bytes.0.end_row();
     }
 
     #[inline(always)]
@@ -148,7 +140,7 @@ impl<'a> Stats<'a> {
     }
 
     #[inline(always)]
-    fn code_for_map(&mut self, value: Value, key: impl FnOnce(&mut Texts) -> i32) -> Coded {
+    fn code_for_map(&mut self, value: Value, key: impl FnOnce(&mut Texts) -> u32) -> Coded {
         match value {
             Value::Int(value) => Coded::Int(key(&mut self.ints.names), value),
             Value::Uint(value) => Coded::Uint(key(&mut self.uints.names), value),
@@ -157,7 +149,7 @@ impl<'a> Stats<'a> {
                 (None, Value::Text(bytes) | Value::Bytes(bytes)) => {
                     Coded::Bytes(key(&mut self.bytes.0.names), self.bytes.1.code(bytes))
                 }
-                (code, _) => Coded::String(key(&mut self.strings.0.names), code.unwrap_or(NO_VALUE)),
+                (code, _) => Coded::String(key(&mut self.strings.0.names), code),
             },
         }
     }
@@ -167,39 +159,28 @@ impl<'a> Stats<'a> {
         match coded {
             Coded::TextColumn(column, code) => self.text_columns[column].1.set(row, code),
             Coded::IntColumn(column, value) => self.int_columns[column].set(row, value),
-            Coded::Int(key, value) => self.ints.push(key, value),
-            Coded::Uint(key, value) => self.uints.push(key, value.into()),
-            Coded::Double(key, value) => self.doubles.push(key, value),
-            Coded::String(key, code) => self.strings.0.push(key, code),
-            Coded::Bytes(key, code) => self.bytes.0.push(key, code),
+            Coded::Int(key, value) => self.ints.push(row, key, Some(value)),
+            Coded::Uint(key, value) => self.uints.push(row, key, Some(value)),
+            Coded::Double(key, value) => self.doubles.push(row, key, Some(value)),
+            Coded::String(key, code) => self.strings.0.push(row, key, code),
+            Coded::Bytes(key, code) => self.bytes.0.push(row, key, Some(code)),
         }
     }
 
-    fn finish(self, schema: &Schema, columns: &mut Vec<ArrayRef>) -> Result<(), ArrowError> {
-        for (texts, codes) in self.text_columns {
-            columns.push(texts.finish(codes.finish(), true)?);
-        }
-        columns.extend(self.int_columns.map(|column| Arc::new(column.finish()) as ArrayRef));
-        let map = |name| schema.field_with_name(name).map(|field| field.data_type());
-        let decimals = |values| Decimal128Array::from(values).with_precision_and_scale(20, 0);
-        let nullable = |codes: Vec<i32>| {
-            let nulls = NullBuffer::new(BooleanBuffer::collect_bool(codes.len(), |at| codes[at] != NO_VALUE));
-            Int32Array::new(codes.into(), Some(nulls).filter(|nulls| nulls.null_count() > 0))
-        };
-        columns.extend([
-            self.ints.finish(map("int_stats")?, |values| Ok(Arc::new(Int64Array::from(values))))?,
-            self.uints.finish(map("uint_stats")?, |values: Vec<i128>| Ok(Arc::new(decimals(values)?)))?,
-            self.doubles.finish(map("double_stats")?, |values| Ok(Arc::new(Float64Array::from(values))))?,
-            self.strings.0.finish(map("string_stats")?, |codes| self.strings.1.finish(nullable(codes), true))?,
-            self.bytes.0.finish(map("bytes_stats")?, |codes| self.bytes.1.finish(codes.into(), false))?,
-        ]);
-        Ok(())
+    fn finish(self, rows: usize, leaves: &mut Vec<Leaf>) {
+        leaves.extend(self.text_columns.map(|(texts, codes)| codes.finish(|codes| Values::Texts(texts, codes))));
+        leaves.extend(self.int_columns.map(|column| column.finish(Values::Ints)));
+        leaves.extend(self.ints.finish(rows, false, Values::Ints));
+        leaves.extend(self.uints.finish(rows, false, Values::Unsigned));
+        leaves.extend(self.doubles.finish(rows, false, Values::Doubles));
+        leaves.extend(self.strings.0.finish(rows, true, |codes| Values::Texts(self.strings.1, codes)));
+        leaves.extend(self.bytes.0.finish(rows, false, |codes| Values::Texts(self.bytes.1, codes)));
     }
 }
 
 /// `None` unless the value is valid text.
 #[inline(always)]
-fn code_text(texts: &mut Texts, value: Value) -> Option<i32> {
+fn code_text(texts: &mut Texts, value: Value) -> Option<u32> {
     match value {
         Value::Shared(position, text) => Some(texts.code_at(position, text)),
         Value::Text(bytes) => texts.find(bytes).or_else(|| str::from_utf8(bytes).is_ok().then(|| texts.code(bytes))),
@@ -207,28 +188,30 @@ fn code_text(texts: &mut Texts, value: Value) -> Option<i32> {
     }
 }
 
-/// `host_key` holds the capture's id, the host's name and the host's id.
-pub fn build(
-    schema: &Schema,
-    host_key: &[String; 3],
-    batches: &[Arc<PlacedEvents>],
-) -> Result<Vec<ArrayRef>, ArrowError> {
-    let (plane, rows) = (batches[0].nested.batch.plane(), batches.iter().map(|placed| placed.steps.len()).sum());
+/// The batches must be of one plane. `host_key` holds the capture's id, the host's name and the host's id.
+pub fn encode(schema: &SchemaDescriptor, host_key: &[String; 3], batches: Vec<Arc<PlacedEvents>>) -> Result<RowGroup> {
+    let rows = batches.iter().map(|placed| placed.steps.len()).sum();
+    let leaves = build(host_key, &batches, rows);
+    drop(batches);
+    RowGroup::encode(schema, leaves, rows).map_err(Error::bug)
+}
+
+fn build(host_key: &[String; 3], batches: &[Arc<PlacedEvents>], rows: usize) -> Vec<Leaf> {
+    let plane = batches[0].nested.batch.plane();
     let mut stats = Stats::new(&plane.dictionary, rows);
     let [mut line_names, mut names, mut display_names] = std::array::from_fn(|_| Texts::default());
-    let [mut event_ids, mut line_ids, mut durations] = std::array::from_fn(|_| Vec::<i64>::with_capacity(rows));
-    let [mut lines, mut depths, mut name_codes] = std::array::from_fn(|_| Vec::<i32>::with_capacity(rows));
-    let [mut parents, mut consumers, mut starts, mut occurrences] =
-        std::array::from_fn(|_| Sparse::<Int64Type>::new(rows));
-    let [mut display_codes, mut steps] = std::array::from_fn(|_| Sparse::<Int32Type>::new(rows));
-    let mut is_derived = BooleanBufferBuilder::new(rows);
+    let [mut event_ids, mut line_ids, mut depths, mut durations] = std::array::from_fn(|_| Vec::with_capacity(rows));
+    let [mut lines, mut name_codes] = std::array::from_fn(|_| Vec::with_capacity(rows));
+    let [mut parents, mut consumers, mut starts, mut occurrences, mut steps] =
+        std::array::from_fn(|_| Sparse::new(rows));
+    let (mut display_codes, mut is_derived) = (Sparse::new(rows), Vec::with_capacity(rows));
     for placed in batches {
         let (batch, first_row) = (&placed.nested.batch, event_ids.len());
         let (line, end_row) = (batch.line(), first_row + batch.events.len());
         event_ids.extend((batch.first_event as i64..).take(batch.events.len()));
         line_ids.resize(end_row, line.id);
         lines.resize(end_row, line_names.code(line.name.as_bytes()));
-        is_derived.append_n(batch.events.len(), line.kind == LineKind::Derived);
+        is_derived.resize(end_row, line.kind == LineKind::Derived);
         for [producer, consumer] in &placed.handoffs {
             consumers.set(first_row + (producer - batch.first_event) as usize, *consumer as i64);
         }
@@ -236,7 +219,7 @@ pub fn build(
             batch.iter().zip(&placed.nested.parents).zip(&placed.steps).zip(first_row..)
         {
             let metadata = event.metadata();
-            depths.push(depth as i32);
+            depths.push(depth.into());
             durations.push(event.duration);
             name_codes.push(names.code_at(event.name, &metadata.name));
             if depth > 0 {
@@ -249,33 +232,32 @@ pub fn build(
                 Some(count) => occurrences.set(row, count),
                 None => starts.set(row, event.start),
             }
-            step.iter().for_each(|step| steps.set(row, *step as i32));
+            step.iter().for_each(|step| steps.set(row, (*step).into()));
             stats.add_row(row, event);
         }
     }
-    let zeros = Int32Array::from(vec![0; rows]);
     let constant = |text: &String| {
         let mut texts = Texts::default();
-        texts.code(text.as_bytes());
-        texts.finish(zeros.clone(), true)
+        let codes = vec![texts.code(text.as_bytes()); rows];
+        required(Values::Texts(texts, codes))
     };
-    let mut columns: Vec<ArrayRef> = host_key.iter().map(constant).collect::<Result<_, _>>()?;
-    columns.extend::<[ArrayRef; 14]>([
-        Arc::new(Int64Array::from(event_ids)),
-        Arc::new(parents.finish()),
-        Arc::new(consumers.finish()),
-        constant(&plane.name)?,
-        Arc::new(Int64Array::from(line_ids)),
-        line_names.finish(lines.into(), true)?,
-        Arc::new(BooleanArray::new(is_derived.finish(), None)),
-        Arc::new(Int32Array::from(depths)),
-        names.finish(name_codes.into(), true)?,
-        display_names.finish(display_codes.finish(), true)?,
-        Arc::new(starts.finish()),
-        Arc::new(Int64Array::from(durations)),
-        Arc::new(occurrences.finish()),
-        Arc::new(steps.finish()),
+    let mut leaves: Vec<_> = host_key.iter().map(constant).collect();
+    leaves.extend([
+        required(Values::Ints(event_ids)),
+        parents.finish(Values::Ints),
+        consumers.finish(Values::Ints),
+        constant(&plane.name),
+        required(Values::Ints(line_ids)),
+        required(Values::Texts(line_names, lines)),
+        required(Values::Bools(is_derived)),
+        required(Values::Ints(depths)),
+        required(Values::Texts(names, name_codes)),
+        display_codes.finish(|codes| Values::Texts(display_names, codes)),
+        starts.finish(Values::Ints),
+        required(Values::Ints(durations)),
+        occurrences.finish(Values::Ints),
+        steps.finish(Values::Ints),
     ]);
-    stats.finish(schema, &mut columns)?;
-    Ok(columns)
+    stats.finish(rows, &mut leaves);
+    leaves
 }

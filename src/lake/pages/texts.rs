@@ -1,0 +1,71 @@
+//! The dictionary of a text column, kept as its page will hold it.
+
+use std::hash::BuildHasher;
+
+use hashbrown::HashTable;
+
+#[derive(Default)]
+pub struct Texts {
+    /// Each text after its length.
+    pub(super) page: Vec<u8>,
+    /// Where each text is in the page.
+    ranges: Vec<std::ops::Range<usize>>,
+    /// One more than the code of each entry of a plane's dictionary, or 0.
+    by_position: Vec<u32>,
+    by_content: HashTable<(u64, u32)>,
+    hasher: foldhash::fast::RandomState,
+}
+
+impl Texts {
+    pub(super) fn count(&self) -> usize {
+        self.ranges.len()
+    }
+
+    #[inline]
+    pub(super) fn content(&self, code: u32) -> &[u8] {
+        &self.page[self.ranges[code as usize].clone()]
+    }
+
+    /// For a text that is known by its position in another dictionary, and so needs no hashing.
+    #[inline]
+    pub fn code_at(&mut self, position: u32, text: &str) -> u32 {
+        match self.by_position.get(position as usize) {
+            Some(code) if *code > 0 => code - 1,
+            _ => self.add_at(position as usize, text),
+        }
+    }
+
+    #[cold]
+    fn add_at(&mut self, position: usize, text: &str) -> u32 {
+        self.by_position.resize(self.by_position.len().max(position + 1), 0);
+        let code = self.add(text.as_bytes());
+        self.by_position[position] = code + 1;
+        code
+    }
+
+    #[inline]
+    pub fn find(&self, text: &[u8]) -> Option<u32> {
+        self.by_content.find(self.hasher.hash_one(text), |(_, code)| self.content(*code) == text).map(|(_, code)| *code)
+    }
+
+    pub fn code(&mut self, text: &[u8]) -> u32 {
+        self.find(text).unwrap_or_else(|| {
+            let (hash, code) = (self.hasher.hash_one(text), self.add(text));
+            self.by_content.insert_unique(hash, (hash, code), |(hash, _)| *hash);
+            code
+        })
+    }
+
+    /// For a column that mostly repeats its last value.
+    #[inline]
+    pub fn code_after(&mut self, last: Option<u32>, text: &[u8]) -> u32 {
+        last.filter(|code| self.content(*code) == text).unwrap_or_else(|| self.code(text))
+    }
+
+    fn add(&mut self, text: &[u8]) -> u32 {
+        self.page.extend_from_slice(&(text.len() as u32).to_le_bytes());
+        self.page.extend_from_slice(text);
+        self.ranges.push(self.page.len() - text.len()..self.page.len());
+        self.ranges.len() as u32 - 1
+    }
+}
