@@ -83,7 +83,7 @@ struct ReaderOptions {
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct StepOptions {
-    max_steps: Option<Spanned<i64>>,
+    max_steps: Option<Spanned<toml::Value>>,
 }
 
 /// Every mistake in a file, with where it is.
@@ -126,7 +126,9 @@ impl Pipeline {
                 "{name} is larger than 1 MiB, so it is not a pipeline file; check the path"
             )));
         }
-        Self::parse(name, &text::decode(&bytes))
+        // Text that was copied from a web page can have no-break spaces, which TOML allows only inside quotes.
+        let source = text::decode(&bytes);
+        Self::parse(name, &source).or_else(|_| Self::parse(name, &source.replace('\u{a0}', " ")))
     }
 
     fn parse(name: &str, source: &str) -> Result<Self> {
@@ -144,9 +146,6 @@ impl Pipeline {
             BOOKKEEPING.contains(&table.name)
                 || (chosen.as_ref().is_none_or(|chosen| is_in(chosen, table)) && !is_in(&excluded, table))
         };
-        let positive = |count: &i64| {
-            usize::try_from(*count).ok().filter(|count| *count > 0).ok_or("max_steps must be 1 or more".into())
-        };
         let pipeline = Self {
             name: name.to_owned(),
             description: file.description,
@@ -157,7 +156,7 @@ impl Pipeline {
                 .batch_size
                 .and_then(|size| mistakes.check(&size, batch_size))
                 .unwrap_or(DEFAULT_BATCH_BYTES),
-            max_steps: file.steps.max_steps.and_then(|count| mistakes.check(&count, positive)),
+            max_steps: file.steps.max_steps.and_then(|count| mistakes.check(&count, step_count)),
             labels: file
                 .labels
                 .iter()
@@ -172,6 +171,10 @@ fn excludable(name: &str) -> Result<&'static Table, String> {
     Some(Table::find(name)?)
         .filter(|table| !BOOKKEEPING.contains(&table.name))
         .ok_or(format!("every pipeline writes '{name}'"))
+}
+
+fn step_count(value: &toml::Value) -> Result<usize, String> {
+    scalar(value)?.trim().parse().ok().filter(|count| *count > 0).ok_or("max_steps must be 1 or more".into())
 }
 
 fn batch_size(value: &toml::Value) -> Result<usize, String> {

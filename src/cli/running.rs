@@ -37,7 +37,7 @@ impl Resources {
         let runtime = Runtime::new(threads, self.memory_limit)?;
         let driver = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::bug)?;
         let style =
-            ProgressStyle::with_template("{wide_bar} {bytes} of {total_bytes}, {eta} left").map_err(Error::bug)?;
+            ProgressStyle::with_template("{wide_bar} {bytes} of {total_bytes}, {elapsed}").map_err(Error::bug)?;
         let bar = ProgressBar::no_length().with_style(style);
         let shown = bar.clone();
         let progress = Progress::new(move |done, total| {

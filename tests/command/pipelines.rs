@@ -40,7 +40,7 @@ fn a_wider_pipeline_adds_its_tables_and_a_narrower_one_deletes_none() {
 fn options_apply_from_a_file_saved_on_windows() {
     let scratch = Scratch::new();
     scratch.write("logs/h.xplane.pb", &gpu_job(5, 1));
-    scratch.write("p.toml", "\u{feff}exclude = [\"events\"]\r\n[steps]\r\nmax_steps = 2\r\n".as_bytes());
+    scratch.write("p.toml", "\u{feff}exclude = [\"events\"]\r\n[steps]\r\nmax_steps =\u{a0}\"2\"\r\n".as_bytes());
     scratch.ingest(&["--pipeline", "p.toml"]);
     assert_eq!(scratch.rows("steps aligned_step"), ["0", "1", "", "", ""]);
     assert_eq!(scratch.rows("captures common_steps,dropped_steps"), ["2,3"]);
