@@ -143,6 +143,13 @@ fn a_lake_of_format_1_opens_whole_and_takes_more_captures() {
     for file in files_under(fixture.as_ref()) {
         scratch.write(&format!("lake/{file}"), &fs::read(format!("{fixture}/{file}")).unwrap());
     }
+    assert_eq!(scratch.rows("diagnostics host --where kind=rejected"), ["empty"]);
+    // A rejection is kept only while its file exists, so the copy must name one that does.
+    scratch.write("earlier/empty.xplane.pb", &[]);
+    edit_manifest(&scratch, |manifest| {
+        let entry = manifest["rejected"].as_object().unwrap().values().next().unwrap().clone();
+        manifest["rejected"] = serde_json::json!({ scratch.path("earlier/empty.xplane.pb").to_str().unwrap(): entry });
+    });
     scratch.write("logs/h.xplane.pb", &gpu_job(2, 2));
     scratch.ingest(&[]);
     assert_eq!(scratch.rows("captures host_count").len(), 2);
