@@ -9,7 +9,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use rkyv::{Archive, Deserialize, Serialize};
 
-use super::ops::name::{Family, OpName, split_scope};
+use super::ops::name::{Family, OpName, enclosing_scopes, split_scope};
 use super::ops::stack::OpStack;
 use super::ops::{OpRow, Placement};
 use super::{Names, PerName};
@@ -147,17 +147,14 @@ fn maker(name: &str, role: Role, names: &mut Names) -> Maker {
 pub fn scopes(rows: &[OpRow]) -> impl Iterator<Item = (Placement, Annotation)> {
     let mut times = BTreeMap::<(Placement, &str), (i128, i128)>::new();
     for OpRow { op, metrics, .. } in rows.iter().filter(|row| row.op.framework_type.as_deref() != Some("Dataset")) {
-        let enclosing =
-            std::iter::successors(op.framework_name.as_deref().and_then(|name| split_scope(name).0), |scope| {
-                split_scope(scope).0
-            });
+        let enclosing = op.framework_name.as_deref().into_iter().flat_map(enclosing_scopes);
         for (level, scope) in enclosing.enumerate() {
             let (total, own) = times.entry((op.placement, scope)).or_default();
             (*total, *own) = (*total + metrics.self_ps, *own + if level == 0 { metrics.self_ps } else { 0 });
         }
     }
     times.into_iter().map(|((placement, path), (total_ps, self_ps))| {
-        let depth = std::iter::successors(split_scope(path).0, |scope| split_scope(scope).0).count() as u32;
+        let depth = enclosing_scopes(path).count() as u32;
         (
             placement,
             Annotation {

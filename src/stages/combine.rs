@@ -23,7 +23,7 @@ pub struct CombinedOps {
 impl CombinedOps {
     pub fn merge(&mut self, host: &HostState) {
         self.framework.merge(&host.ops.rows);
-        self.profile.merge(&host.ops, &host.survey.devices);
+        self.profile.merge(&host.ops, &host.survey);
     }
 }
 

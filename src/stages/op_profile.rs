@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::ops::{Metrics, Op, OpRow, Placement};
-use super::survey::Device;
+use super::survey::Survey;
 
 /// Peak flops, and bytes of HBM, of on-chip reads and of on-chip writes, per second.
 pub type Peaks = [Option<f64>; 4];
@@ -53,9 +53,9 @@ impl Level {
 type Entry<'a> = (&'a ProgramKey, &'a Op, &'a Metrics);
 
 impl OpProfile {
-    pub fn merge(&mut self, ops: &super::ops::Ops, devices: &[Device]) {
+    pub fn merge(&mut self, ops: &super::ops::Ops, survey: &Survey) {
         self.span_ps = [self.span_ps[0] + ops.span_ps[0], self.span_ps[1] + ops.span_ps[1]];
-        for device in devices.iter().filter(|device| device.event_count > 0 && device.kind != "sparse_core") {
+        for device in survey.active_devices() {
             let [read, write] = device.on_chip_bytes_per_second;
             let peaks = [device.peak_flops_per_second, device.memory_bytes_per_second, read, write];
             self.peaks.extend(Some(peaks).filter(|peaks| !self.peaks.contains(peaks)));

@@ -1,7 +1,7 @@
 //! The lines that are derived from a device's ops. A slice lasts while its ops keep its name and their step.
 
 use crate::stages::ops::Op;
-use crate::stages::ops::name::{display_name, split_scope};
+use crate::stages::ops::name::{display_name, enclosing_scopes, split_scope};
 
 pub const LINES: [&str; 5] = ["Framework Name Scope", "Framework Ops", "XLA Modules", "XLA Ops", "Source code"];
 
@@ -11,7 +11,7 @@ pub type Levels = [Vec<String>; 5];
 /// A TPU records its own lines of modules and ops.
 pub fn levels(op: &Op, is_on_tpu: bool) -> Levels {
     let name = op.framework_name.as_deref();
-    let enclosing = std::iter::successors(name.and_then(|name| split_scope(name).0), |scope| split_scope(scope).0);
+    let enclosing = name.into_iter().flat_map(enclosing_scopes);
     let mut scopes: Vec<_> = enclosing.map(|scope| split_scope(scope).1.to_owned()).collect();
     scopes.reverse();
     let framework_op = name.map(|name| match &op.framework_type {

@@ -75,6 +75,11 @@ pub fn split_scope(name: &str) -> (Option<&str>, &str) {
     name.bytes().enumerate().rev().find(divides).map_or((None, name), |(at, _)| (Some(&name[..at]), &name[at + 1..]))
 }
 
+/// The path of each scope around `name`, the innermost first.
+pub fn enclosing_scopes(name: &str) -> impl Iterator<Item = &str> {
+    std::iter::successors(split_scope(name).0, |scope| split_scope(scope).0)
+}
+
 /// What a timeline shows: an iterator's own name, else the op's type.
 pub fn display_name(name: &str, op_type: Option<&str>) -> String {
     match op_type {
