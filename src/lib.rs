@@ -27,6 +27,8 @@ mod pipeline;
 
 mod ingest;
 
+mod fleet;
+
 mod export;
 
 mod cli;

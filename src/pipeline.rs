@@ -10,6 +10,8 @@ use toml::Spanned;
 use crate::error::{Error, Result};
 use crate::lake::Table;
 use crate::stages::categories::Rule;
+use crate::stages::options::Options;
+use crate::stages::state::Part;
 use crate::text;
 
 const BUILT_IN: [(&str, &str); 2] =
@@ -29,6 +31,7 @@ pub struct Pipeline {
     pub batch_bytes: usize,
     pub max_steps: Option<usize>,
     pub labels: BTreeMap<String, String>,
+    pub label_patterns: Vec<regex_lite::Regex>,
     /// `None` leaves a capture the rules that it has.
     pub categories: Option<Vec<Rule>>,
 }
@@ -46,6 +49,8 @@ struct File {
     steps: StepOptions,
     #[serde(default)]
     labels: BTreeMap<String, Spanned<toml::Value>>,
+    #[serde(default)]
+    label_patterns: Vec<Spanned<String>>,
     categories: Option<Vec<CategoryRule>>,
 }
 
@@ -131,6 +136,15 @@ impl Pipeline {
         Self::parse(name, &source).or_else(|_| Self::parse(name, &source.replace('\u{a0}', " ")))
     }
 
+    /// A capture keeps the options that this pipeline says nothing about.
+    pub fn options_over(&self, stored: &Options) -> Options {
+        let computes_steps = self.tables.iter().any(|table| table.needs.contains(&Part::Steps));
+        Options {
+            max_steps: if computes_steps { self.max_steps } else { stored.max_steps },
+            categories: self.categories.as_ref().unwrap_or(&stored.categories).clone(),
+        }
+    }
+
     fn parse(name: &str, source: &str) -> Result<Self> {
         let file: File = toml::from_str(source).map_err(|error| {
             Mistakes(vec![(error.span().unwrap_or_default(), error.message().to_owned())]).report(name, source)
@@ -138,7 +152,7 @@ impl Pipeline {
         let mut mistakes = Mistakes::default();
         let chosen: Option<Vec<_>> = file
             .tables
-            .map(|names| names.iter().filter_map(|name| mistakes.check(name, |name| Table::find(name))).collect());
+            .map(|names| names.iter().filter_map(|name| mistakes.check(name, |name| choosable(name))).collect());
         let excluded: Vec<_> =
             file.exclude.iter().filter_map(|name| mistakes.check(name, |name| excludable(name))).collect();
         let is_in = |tables: &[&Table], table: &Table| tables.iter().any(|other| other.name == table.name);
@@ -150,13 +164,16 @@ impl Pipeline {
             name: name.to_owned(),
             description: file.description,
             categories: file.categories.map(|rules| rules.into_iter().map(|rule| rule.check(&mut mistakes)).collect()),
-            tables: Table::all().iter().filter(is_chosen).collect(),
+            tables: Table::of_captures().filter(is_chosen).collect(),
             batch_bytes: file
                 .reader
                 .batch_size
                 .and_then(|size| mistakes.check(&size, batch_size))
                 .unwrap_or(DEFAULT_BATCH_BYTES),
             max_steps: file.steps.max_steps.and_then(|count| mistakes.check(&count, step_count)),
+            label_patterns: (file.label_patterns.iter())
+                .filter_map(|pattern| mistakes.check(pattern, |pattern| text::parse_naming_pattern(pattern)))
+                .collect(),
             labels: file
                 .labels
                 .iter()
@@ -167,8 +184,12 @@ impl Pipeline {
     }
 }
 
+fn choosable(name: &str) -> Result<&'static Table, String> {
+    Some(Table::find(name)?).filter(|table| !table.of_lake).ok_or(format!("'{name}' is not a table of captures"))
+}
+
 fn excludable(name: &str) -> Result<&'static Table, String> {
-    Some(Table::find(name)?)
+    Some(choosable(name)?)
         .filter(|table| !BOOKKEEPING.contains(&table.name))
         .ok_or(format!("every pipeline writes '{name}'"))
 }

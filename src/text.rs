@@ -40,6 +40,13 @@ pub fn parse_duration(typed: &str) -> Result<i128, String> {
     time.ok_or(format!("'{typed}' is not a time such as 1.5s, 200ms or 30us"))
 }
 
+/// A regular expression with at least one named group.
+pub fn parse_naming_pattern(typed: &str) -> Result<regex_lite::Regex, String> {
+    let pattern = regex_lite::Regex::new(typed).map_err(|error| format!("not a regular expression: {error}"))?;
+    let has_names = pattern.capture_names().any(|name| name.is_some());
+    has_names.then_some(pattern).ok_or("it needs a named group, as in runs/(?<job>[^/]+)/".into())
+}
+
 /// The text of a file as an editor saved it: UTF-8 or UTF-16, with or without a byte order mark.
 pub fn decode(bytes: &[u8]) -> String {
     let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {

@@ -3,6 +3,8 @@
 mod explain;
 mod export;
 mod filter;
+mod fleet;
+mod hlo;
 mod ingest;
 mod print;
 mod render;
@@ -52,6 +54,11 @@ enum Command {
     Show(show::Arguments),
     /// Convert one capture for another tool
     Export(export::Arguments),
+    /// List, print, extract and draw compiled XLA programs
+    #[command(subcommand)]
+    Hlo(hlo::Command),
+    #[command(flatten)]
+    Fleet(fleet::Command),
     /// Print the stages that a pipeline runs
     Explain(explain::Arguments),
 }
@@ -61,6 +68,8 @@ pub fn run() -> ExitCode {
     let outcome = match command {
         Command::Ingest(arguments) => ingest::run(arguments, &common),
         Command::Export(arguments) => export::run(arguments, &common),
+        Command::Hlo(command) => hlo::run(command, &common),
+        Command::Fleet(command) => fleet::run(command, &common),
         Command::Tables(arguments) => tables::run(arguments, &common).map(|()| ExitCode::SUCCESS),
         Command::Show(arguments) => show::run(arguments, &common).map(|()| ExitCode::SUCCESS),
         Command::Explain(arguments) => explain::run(arguments, &common).map(|()| ExitCode::SUCCESS),

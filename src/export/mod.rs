@@ -132,13 +132,14 @@ impl Exporter<'_> {
     async fn read<T>(&mut self, member: &Member, build: impl Fn(Reading) -> (Graph, Input<T>)) -> Result<Option<T>> {
         let reading = Reading {
             entry: member.entry.clone(),
-            path: member.path.clone(),
             reads_twice: !matches!(self.job.format, Format::Xprof { .. }),
             batch_bytes: batch_bytes(self.runtime, &Pipeline::load("all")?),
             progress: self.progress.share(member.entry.size),
             ..Reading::default()
         };
-        match run_sorted(self.runtime, reading, build).await {
+        let read =
+            async { run_sorted(self.runtime, Reading { data: source::open(&member.path)?, ..reading }, build).await };
+        match read.await {
             Err(Error::BadInput(reason)) => {
                 self.outcome.rejected.push(source::explain(&member.path, *reason));
                 Ok(None)

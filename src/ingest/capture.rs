@@ -1,38 +1,23 @@
 //! The graph that turns the states of a capture's hosts into its tables.
 
-use std::cell::RefCell;
-use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::host::{self, Reading};
-use super::plan::{CaptureJob, HostJob, lacking};
-use super::progress::Progress;
+use super::hosts::{Workplace, gather, hosts_stage};
+use super::plan::CaptureJob;
 use super::write::write_stage;
-use crate::error::{Error, Result};
-use crate::flow::{Context, Graph, Input, Outlet, Rows, Runtime};
-use crate::lake::{HostEntry, Staging, StateCache, Table, TableWriter, Written};
-use crate::source::{self, Rejection};
+use crate::error::Result;
+use crate::flow::{Graph, Input, Outlet, Rows, Runtime};
+use crate::lake::{Staging, Table, TableWriter, Written};
 use crate::stages::combine::CombinedOps;
-use crate::stages::diagnostic::Kind;
 use crate::stages::kernels::Kernels;
 use crate::stages::overview::Overview;
 use crate::stages::recommendations::recommend;
 use crate::stages::state::Part;
 use crate::tables::overview::Findings;
 use crate::tables::{Capture, Host, bookkeeping, host_code, input, memory, ops, overview, steps, timeline};
-
-/// What a capture's graph needs of its run.
-#[derive(Clone, Default)]
-pub struct Workplace {
-    pub staging: Staging,
-    pub cache: StateCache,
-    pub batch_bytes: u64,
-    pub progress: Progress,
-    pub rejections: Rc<RefCell<Vec<Rejection>>>,
-}
 
 #[derive(Clone)]
 pub struct CaptureOutput {
@@ -65,7 +50,6 @@ pub fn graph(job: CaptureJob, workplace: Workplace) -> (Graph, Input<CaptureOutp
     writers.add("sources", &capture, bookkeeping::sources);
     writers.add("hosts", &capture, bookkeeping::hosts);
     writers.add("devices", &capture, bookkeeping::devices);
-    writers.add("labels", &capture, bookkeeping::labels);
     writers.add("diagnostics", &capture, bookkeeping::diagnostics);
     writers.add("op_metrics", &hosts, ops::op_metrics);
     writers.add("framework_op_stats", &combined, ops::framework_op_stats);
@@ -87,7 +71,7 @@ pub fn graph(job: CaptureJob, workplace: Workplace) -> (Graph, Input<CaptureOutp
     writers.add("device_time", &hosts, timeline::device_time);
     writers.add("device_gaps", &hosts, timeline::device_gaps);
     writers.add("annotations", &hosts, host_code::annotations);
-    let rules = job.categories.clone();
+    let rules = job.options.categories.clone();
     writers.add("op_categories", &hosts, move |writer, id, host| host_code::op_categories(writer, id, host, &rules));
     let written = writers.outlets;
 
@@ -134,79 +118,6 @@ impl Writers<'_> {
     }
 }
 
-fn hosts_stage(graph: &mut Graph, job: Rc<CaptureJob>, workplace: Workplace) -> Outlet<Arc<Host>> {
-    graph.stage("hosts", "gets each host's state from its file, or from the lake's cache").streams(
-        async move |cx, output| {
-            let hosts = stream::iter(&job.hosts).map(|host| get_host(&cx, &job, host, &workplace));
-            let mut hosts = hosts.buffered(hosts_at_once(cx.runtime()));
-            while let Some(host) = hosts.try_next().await? {
-                if let Some(host) = host {
-                    cx.count_rows(1);
-                    output.send(Arc::new(host)).await;
-                }
-            }
-            Ok(())
-        },
-    )
-}
-
-/// `None` if a new file is rejected. A host that the lake has keeps its rows, whatever became of its file.
-async fn get_host(cx: &Context, job: &CaptureJob, host: &HostJob, workplace: &Workplace) -> Result<Option<Host>> {
-    let (tables, progress) = (lacking(&host.entry, &job.tables), workplace.progress.share(host.entry.size));
-    let from_cache = async |entry: &HostEntry| {
-        let (cache, entry, parts) = (workplace.cache.clone(), entry.clone(), job.parts());
-        cx.compute(move || {
-            Ok(cache.load(&entry).filter(|state| state.has(&parts)).map(|state| Host {
-                entry,
-                state,
-                new_files: Vec::new(),
-            }))
-        })
-        .await
-    };
-    if host.is_stored_as_it_is()
-        && tables.is_empty()
-        && let Some(host) = from_cache(&host.entry).await?
-    {
-        return Ok(Some(host));
-    }
-    let reading = Reading {
-        capture_id: job.id.clone(),
-        entry: host.entry.clone(),
-        path: host.path.clone(),
-        parts: job.parts(),
-        reads_twice: tables.iter().any(|table| table.name == "events"),
-        tables,
-        batch_bytes: workplace.batch_bytes,
-        sorts_lines: false,
-        staging: workplace.staging.clone(),
-        progress,
-    };
-    let read = async {
-        // A file that was not among the inputs may have changed unseen, and its rows would then mix two versions.
-        if !host.was_given {
-            source::check_unchanged(&host.path, host.entry.size, &host.entry.version)?;
-        }
-        host::run_sorted(cx.runtime(), reading, host::graph).await
-    };
-    let reason = match read.await {
-        Ok(host) => {
-            let cache = workplace.cache.clone();
-            return cx.compute(move || cache.store(&host.entry, &host.state).map(|()| Some(host))).await;
-        }
-        Err(Error::BadInput(reason)) => *reason,
-        Err(error) => return Err(error),
-    };
-    let rejection = source::explain(&host.path, reason);
-    let cause = format!("its capture cannot be redone without {} ({})", host.entry.address, rejection.reason.cause);
-    if host.was_given {
-        workplace.rejections.borrow_mut().push(rejection);
-    }
-    let Some(stored) = &host.stored else { return Ok(None) };
-    let advice = "the lake keeps the capture as it was; put that file back, or ingest into a new lake";
-    from_cache(stored).await?.map(Some).ok_or(Error::bad_input(cause, None, advice))
-}
-
 fn combine_stages(graph: &mut Graph, hosts: &Outlet<Arc<Host>>) -> (Outlet<Arc<CombinedOps>>, Outlet<Arc<Kernels>>) {
     let mut stage = graph.stage("combine_ops", "merges the hosts' ops");
     let states = stage.input(hosts);
@@ -227,51 +138,12 @@ fn combine_stages(graph: &mut Graph, hosts: &Outlet<Arc<Host>>) -> (Outlet<Arc<C
 
 fn capture_stage(graph: &mut Graph, job: Rc<CaptureJob>, hosts: &Outlet<Arc<Host>>) -> Outlet<Arc<Capture>> {
     let mut stage = graph.stage("capture", "gathers the hosts, intersects any steps, and judges the capture's quality");
-    let mut arriving = stage.input(hosts);
+    let arriving = stage.input(hosts);
     stage.returns(async move |cx| {
-        let (mut hosts, mut doubts) = (Vec::new(), Vec::new());
-        while let Some(host) = arriving.next().await {
-            let missing = lacking(&host.entry, &job.tables)
-                .into_iter()
-                .filter(|table| !host.entry.tables.contains_key(table.name));
-            let missing = missing.map(|table| {
-                Kind::MissingRows.says(format!("its file can no longer be read, so {} lacks it", table.name))
-            });
-            let copy = host
-                .entry
-                .copy_of
-                .iter()
-                .map(|original| Kind::Copy.says(format!("capture {original} has a file with the same content")));
-            doubts.extend(
-                host.state.diagnostics().cloned().chain(missing).chain(copy).map(|doubt| (Some(hosts.len()), doubt)),
-            );
-            hosts.push(Host {
-                entry: host.entry.clone(),
-                state: host.state.summary(),
-                new_files: host.new_files.clone(),
-            });
-        }
-        let mut contents = HashMap::new();
-        for (position, Host { entry, .. }) in
-            hosts.iter().enumerate().filter(|(_, host)| host.state.survey.event_count > 0)
-        {
-            let first = *contents.entry(&entry.fingerprint).or_insert(position);
-            let message = || format!("host {} has the same content, so totals count it twice", hosts[first].entry.host);
-            doubts.extend((first != position).then(|| (Some(position), Kind::Copy.says(message()))));
-        }
-        let mut read = hosts.iter().map(|host| &host.entry.host_id).peekable();
-        let damaged = job
-            .hosts
-            .iter()
-            .filter(|host| read.next_if_eq(&&host.entry.host_id).is_none())
-            .map(|host| &host.entry.address);
-        let missing =
-            |address| (None, Kind::MissingHost.says(format!("{address} was rejected, so totals lack that host")));
-        doubts.extend(job.unreadable_files.iter().chain(damaged).map(missing));
-        let (root, labels, parts, max_steps) = (job.root.clone(), job.labels.clone(), job.parts(), job.max_steps);
+        let (hosts, doubts) = gather(&job, arriving).await;
+        let (root, parts, max_steps) = (job.root.clone(), job.parts(), job.options.max_steps);
         cx.count_rows(1);
-        cx.compute(move || Ok(Arc::new(Capture { labels, ..Capture::new(root, hosts, &parts, max_steps, doubts) })))
-            .await
+        cx.compute(move || Ok(Arc::new(Capture::new(root, hosts, &parts, max_steps, doubts)))).await
     })
 }
 

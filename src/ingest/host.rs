@@ -1,6 +1,5 @@
 //! The graph that reads one host's file, for its state and for the tables that have a file per host.
 
-use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -13,12 +12,13 @@ use crate::flow::{Graph, Input, Outlet, Runtime, StageBuilder};
 use crate::lake::{HostEntry, Staging, Table};
 use crate::stages::state::{HostState, Part};
 use crate::tables::{Host, memory, timeline};
+use crate::xspace::Data;
 
 #[derive(Clone, Default)]
 pub struct Reading {
     pub capture_id: String,
     pub entry: HostEntry,
-    pub path: PathBuf,
+    pub data: Data,
     pub parts: Vec<Part>,
     /// Of those with a file per host.
     pub tables: Vec<&'static Table>,

@@ -3,6 +3,7 @@
 mod capture;
 mod events;
 pub mod host;
+mod hosts;
 mod identity;
 mod neighbours;
 mod plan;

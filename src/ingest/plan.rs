@@ -8,7 +8,7 @@ use super::identity::Update;
 use crate::error::{Error, Result};
 use crate::lake::{CaptureEntry, Cell, HostEntry, Lake, Table, read_rows};
 use crate::pipeline::Pipeline;
-use crate::stages::categories::Rule;
+use crate::stages::options::Options;
 use crate::stages::state::Part;
 
 #[derive(Clone, Default)]
@@ -21,8 +21,7 @@ pub struct CaptureJob {
     pub unreadable_files: BTreeSet<String>,
     pub tables: Vec<&'static Table>,
     pub labels: BTreeMap<String, String>,
-    pub max_steps: Option<usize>,
-    pub categories: Vec<Rule>,
+    pub options: Options,
 }
 
 #[derive(Clone)]
@@ -60,13 +59,10 @@ impl CaptureJob {
         let hosts = host_jobs(&stored, &update);
         let asks_for = |name: &str| pipeline.tables.iter().any(|table| table.name == name);
         // Tables that a wider pipeline wrote are kept up to date along with the rest, and keep their options.
-        let tables: Vec<_> = Table::all()
-            .iter()
+        let tables: Vec<_> = Table::of_captures()
             .filter(|table| stored.tables.contains_key(table.name) || asks_for(table.name))
             .collect();
-        let max_steps =
-            if parts_for(&pipeline.tables).contains(&Part::Steps) { pipeline.max_steps } else { stored.max_steps };
-        let categories = pipeline.categories.as_ref().unwrap_or(&stored.categories).clone();
+        let options = pipeline.options_over(&stored.options);
         let is_still_unread = |address: &&String| {
             Path::new(address).exists() && !hosts.iter().any(|host| host.entry.address == **address)
         };
@@ -79,8 +75,7 @@ impl CaptureJob {
         let is_current = listed == Some(&stored)
             && hosts.iter().all(is_done)
             && tables.iter().all(|table| stored.tables.get(table.name) == Some(&table.version))
-            && (max_steps, &categories, &unreadable_files)
-                == (stored.max_steps, &stored.categories, &stored.unreadable_files);
+            && (&options, &unreadable_files) == (&stored.options, &stored.unreadable_files);
         if is_current && pipeline.labels.is_empty() {
             return Ok(None);
         }
@@ -94,8 +89,7 @@ impl CaptureJob {
             unreadable_files,
             tables,
             labels,
-            max_steps,
-            categories,
+            options,
         };
         Ok((!is_current || job.labels != stored_labels).then_some(job))
     }

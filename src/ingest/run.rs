@@ -4,7 +4,8 @@ use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use super::capture::{self, CaptureOutput, Workplace};
+use super::capture::{self, CaptureOutput};
+use super::hosts::Workplace;
 use super::identity::{captures_of_unreadable, identify};
 use super::plan::CaptureJob;
 use super::{CaptureReport, Progress, Report};
@@ -73,7 +74,13 @@ async fn ingest_captures(
     for job in jobs {
         let (graph, output) = capture::graph(job.clone(), workplace.clone());
         match graph.run(runtime).await {
-            Ok(()) => report.ingested.extend(record_capture(lake, &job, output.only().await?)),
+            Ok(()) => {
+                let mut output = output.only().await?;
+                let mut labels = TableWriter::new(Table::named("labels"), lake.staging.clone());
+                bookkeeping::labels(&mut labels, &job.id, &job.labels)?;
+                output.tables.extend(labels.finish()?);
+                report.ingested.extend(record_capture(lake, &job, output));
+            }
             Err(Error::BadInput(reason)) => {
                 let mut rejections = workplace.rejections.borrow_mut();
                 let given = job
@@ -118,8 +125,7 @@ fn record_capture(lake: &mut Lake, job: &CaptureJob, output: CaptureOutput) -> O
         root: job.root.clone(),
         hosts: hosts.iter().map(|host| host.entry.clone()).collect(),
         tables: job.tables.iter().map(|table| (table.name.to_owned(), table.version)).collect(),
-        max_steps: job.max_steps,
-        categories: job.categories.clone(),
+        options: job.options.clone(),
         unreadable_files: job.unreadable_files.clone(),
         files,
     };

@@ -10,7 +10,6 @@ use super::host::Reading;
 use super::progress::Share;
 use crate::error::{Error, Result};
 use crate::flow::{Context, Graph, Outlet, Output};
-use crate::source;
 use crate::stages::annotations::{self, Annotation, AnnotationMeter};
 use crate::stages::functions::{self, FunctionCalls, FunctionMeter};
 use crate::stages::grouping::{self, Groups, Links, Nested, Nester};
@@ -86,9 +85,8 @@ impl Stages {
 
 fn index_stage(graph: &mut Graph, reading: Rc<Reading>) -> Shared<Index> {
     graph.stage("index", "reads the dictionaries, and cuts lines into batches").returns(async move |cx| {
-        let (path, batch_bytes, account) = (reading.path.clone(), reading.batch_bytes, cx.account());
-        let open = move || source::open(&path).and_then(|data| Ok((Outline::read(&data)?, data)));
-        let (mut outline, data) = cx.compute(open).await?;
+        let (data, batch_bytes, account) = (reading.data.clone(), reading.batch_bytes, cx.account());
+        let (mut outline, data) = cx.compute(move || Ok((Outline::read(&data)?, data))).await?;
         let planes = std::mem::take(&mut outline.planes);
         if planes.iter().map(|plane| plane.dictionary_bytes()).sum::<u64>() > account.limit() as u64 {
             return Err(Error::bad_input(

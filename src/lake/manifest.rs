@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{CONTROL_FOLDER, Table};
 use crate::error::{Doing, Error, Result};
-use crate::stages::categories::Rule;
+use crate::stages::options::Options;
 
 const FORMAT_VERSION: u32 = 1;
 
@@ -31,8 +31,8 @@ pub struct CaptureEntry {
     pub hosts: Vec<HostEntry>,
     /// The version of each table that was computed for it, even if that gave no rows.
     pub tables: BTreeMap<String, u32>,
-    pub max_steps: Option<usize>,
-    pub categories: Vec<Rule>,
+    #[serde(flatten)]
+    pub options: Options,
     /// The addresses of its files that could not be read.
     pub unreadable_files: BTreeSet<String>,
     pub files: Vec<FileEntry>,

@@ -4,9 +4,9 @@ use std::fs::File;
 use std::ops::ControlFlow;
 use std::path::Path;
 
-use arrow_array::Array;
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Decimal128Type, Float64Type, Int32Type, Int64Type, TimestampMicrosecondType};
+use arrow_array::{Array, RecordBatch};
 use arrow_schema::{DataType, TimeUnit};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
@@ -14,23 +14,43 @@ use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use super::Cell;
 use crate::error::{Doing, Result};
 
-/// Calls `visit` with a function from a position in `columns` to the row's cell. A column that the file lacks is NULL.
+/// Gives a row's cell by its position among the columns that were asked for. A column that the file lacks is NULL.
+pub type Row<'a> = &'a dyn Fn(usize) -> Cell<'static>;
+
 pub fn read_rows(
     path: &Path,
     columns: &[&str],
-    mut visit: impl FnMut(&dyn Fn(usize) -> Cell<'static>) -> Result<ControlFlow<()>>,
+    mut visit: impl FnMut(Row) -> Result<ControlFlow<()>>,
 ) -> Result<ControlFlow<()>> {
-    let builder =
-        ParquetRecordBatchReaderBuilder::try_new(File::open(path).doing("open", path)?).doing("read", path)?;
+    read_batches(File::open(path).doing("open", path)?, path, columns, |batch| visit_rows(batch, columns, &mut visit))
+}
+
+pub(super) fn read_batches(
+    file: File,
+    path: &Path,
+    columns: &[&str],
+    mut visit: impl FnMut(&RecordBatch) -> Result<ControlFlow<()>>,
+) -> Result<ControlFlow<()>> {
+    let builder = ParquetRecordBatchReaderBuilder::try_new(file).doing("read", path)?;
     let positions = columns.iter().filter_map(|name| builder.schema().index_of(name).ok());
     let projection = ProjectionMask::roots(builder.parquet_schema(), positions);
     for batch in builder.with_projection(projection).build().doing("read", path)? {
-        let batch = batch.doing("read", path)?;
-        let arrays: Vec<_> = columns.iter().map(|name| batch.column_by_name(name)).collect();
-        for row in 0..batch.num_rows() {
-            if visit(&|column| arrays[column].map_or(Cell::Null, |array| cell(array, row)))?.is_break() {
-                return Ok(ControlFlow::Break(()));
-            }
+        if visit(&batch.doing("read", path)?)?.is_break() {
+            return Ok(ControlFlow::Break(()));
+        }
+    }
+    Ok(ControlFlow::Continue(()))
+}
+
+pub fn visit_rows(
+    batch: &RecordBatch,
+    columns: &[&str],
+    mut visit: impl FnMut(Row) -> Result<ControlFlow<()>>,
+) -> Result<ControlFlow<()>> {
+    let arrays: Vec<_> = columns.iter().map(|name| batch.column_by_name(name)).collect();
+    for row in 0..batch.num_rows() {
+        if visit(&|column| arrays[column].map_or(Cell::Null, |array| cell(array, row)))?.is_break() {
+            return Ok(ControlFlow::Break(()));
         }
     }
     Ok(ControlFlow::Continue(()))

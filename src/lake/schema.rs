@@ -8,20 +8,14 @@ use serde::Deserialize;
 use crate::stages::state::Part;
 use crate::text::suggest;
 
-macro_rules! declarations {
-    ($($name:literal)*) => { [$(($name, include_str!(concat!("../../schemas/", $name, ".toml")))),*] };
-}
+/// Each file of `schemas/`, as its name and its text.
+const DECLARATIONS: &[(&str, &str)] = &include!(concat!(env!("OUT_DIR"), "/schemas.rs"));
 
 static TABLES: LazyLock<Vec<Table>> = LazyLock::new(|| {
-    let declarations = declarations!(
-        "captures" "sources" "hosts" "devices" "labels" "diagnostics" "events" "op_metrics" "framework_op_stats"
-        "hlo_stats" "kernel_stats" "steps" "device_steps" "overview" "recommendations" "input_pipeline" "input_ops"
-        "op_profile" "pod_stats" "memory_allocators" "memory_timeline" "memory_allocations" "tf_functions"
-        "tf_data_iterators" "tf_data_bottlenecks" "device_time" "device_gaps" "module_runs" "collectives" "annotations"
-        "op_categories"
-    );
-    let parse = |(name, text)| Table { name, ..toml::from_str(text).expect("schemas are built in, and tested") };
-    declarations.map(parse).into()
+    let parse = |&(name, text)| Table { name, ..toml::from_str(text).expect("schemas are built in, and tested") };
+    let mut tables: Vec<_> = DECLARATIONS.iter().map(parse).collect();
+    tables.sort_by_key(|table| (table.position, table.name));
+    tables
 });
 
 #[derive(Debug, Deserialize)]
@@ -29,6 +23,11 @@ static TABLES: LazyLock<Vec<Table>> = LazyLock::new(|| {
 pub struct Table {
     #[serde(skip)]
     pub name: &'static str,
+    /// Where it stands in lists of tables.
+    position: u32,
+    /// For a table that is about the whole lake, and so is no part of a capture or of a pipeline's choice.
+    #[serde(default)]
+    pub of_lake: bool,
     /// Raised when the rows that a capture gives change, so that stale ones are redone.
     pub version: u32,
     /// The parts of each host's state that it is made from.
@@ -79,6 +78,10 @@ pub enum ColumnType {
 impl Table {
     pub fn all() -> &'static [Self] {
         &TABLES
+    }
+
+    pub fn of_captures() -> impl Iterator<Item = &'static Self> {
+        TABLES.iter().filter(|table| !table.of_lake)
     }
 
     pub fn find(name: &str) -> Result<&'static Self, String> {
@@ -204,12 +207,12 @@ mod tests {
     }
 
     #[test]
-    fn every_schema_is_built_in_and_keeps_the_contract() {
-        let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/schemas")).unwrap();
-        assert_eq!(files.count(), Table::all().len());
-        for table in Table::all() {
+    fn every_schema_keeps_the_contract() {
+        for table in Table::of_captures() {
             assert_eq!(table.columns[0].name, "capture_id");
             assert_eq!(table.column("host").is_ok(), table.column("host_id").is_ok());
+        }
+        for table in Table::all() {
             assert!(table.column("date").is_err() && table.brief.iter().all(|name| table.column(name).is_ok()));
             assert!(
                 table.columns.iter().all(|column| !column.name.ends_with("_ps") || column.kind == ColumnType::Int64)

@@ -10,10 +10,7 @@ use rkyv::util::AlignedVec;
 
 use super::{HostEntry, Staging, Table};
 use crate::error::{Doing, Error, Result};
-use crate::stages::state::HostState;
-
-/// Raise this when a state's fields change.
-const LAYOUT_VERSION: u32 = 1;
+use crate::stages::state::{HostState, LAYOUT_VERSION};
 
 #[derive(Clone, Default)]
 pub struct StateCache {
@@ -55,6 +52,6 @@ impl StateCache {
 
 /// A state holds for one version of a file, and for one version of every table.
 fn header(host: &HostEntry) -> String {
-    let tables: Vec<_> = Table::all().iter().map(|table| table.version).collect();
+    let tables: Vec<_> = Table::of_captures().map(|table| table.version).collect();
     format!("xlake state {LAYOUT_VERSION} {tables:?} {} {} {}\n", host.fingerprint, host.size, host.version)
 }

@@ -11,6 +11,7 @@ pub mod kernels;
 pub mod memory;
 pub mod op_profile;
 pub mod ops;
+pub mod options;
 pub mod overview;
 pub mod quality;
 pub mod recommendations;

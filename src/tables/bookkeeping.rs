@@ -73,11 +73,8 @@ pub fn devices(writer: &mut TableWriter, capture_id: &str, capture: &Capture) ->
     })
 }
 
-pub fn labels(writer: &mut TableWriter, capture_id: &str, capture: &Capture) -> Result<()> {
-    capture
-        .labels
-        .iter()
-        .try_for_each(|(key, value)| writer.push(&[&row![capture_id: capture_id, key: key, value: value]]))
+pub fn labels(writer: &mut TableWriter, capture_id: &str, labels: &BTreeMap<String, String>) -> Result<()> {
+    labels.iter().try_for_each(|(key, value)| writer.push(&[&row![capture_id: capture_id, key: key, value: value]]))
 }
 
 pub fn diagnostics(writer: &mut TableWriter, capture_id: &str, capture: &Capture) -> Result<()> {

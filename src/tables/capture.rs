@@ -1,7 +1,5 @@
 //! A capture, once all its hosts are known.
 
-use std::collections::BTreeMap;
-
 use crate::lake::{HostEntry, Written};
 use crate::stages::alignment::{Alignment, HostSteps, align};
 use crate::stages::diagnostic::Diagnostic;
@@ -18,7 +16,6 @@ pub struct Host {
 
 pub struct Capture {
     pub root: String,
-    pub labels: BTreeMap<String, String>,
     /// Each with only the summary of its state.
     pub hosts: Vec<Host>,
     /// `None` if the pipeline computes no steps.
@@ -46,7 +43,7 @@ impl Capture {
         doubts.extend(quality::device_doubts(&states));
         doubts.extend(alignment.iter().flat_map(|alignment| quality::step_doubts(&states, alignment)));
         doubts.sort_by_key(|(host, _)| host.unwrap_or(usize::MAX));
-        Self { root, labels: BTreeMap::new(), hosts, alignment, doubts }
+        Self { root, hosts, alignment, doubts }
     }
 
     pub fn states(&self) -> Vec<&HostState> {

@@ -2,6 +2,7 @@
 
 mod batch;
 mod cursor;
+mod data;
 mod dictionary;
 mod index;
 mod names;
@@ -12,11 +13,11 @@ pub mod wire;
 
 pub use batch::{Batch, Event, EventRef, Stat, Value};
 pub use cursor::decode;
+pub use data::{Data, ReadAt};
 pub use dictionary::{Dictionary, EventName};
 pub use index::{Chunk, Clock, Index, Line, Plane};
 pub use names::{Key, Keys, LineKind, PlaneKind, Role};
 pub use outline::Outline;
-pub use reader::Data;
 
 // The reader uses prost for small messages only. The rest is the reference that the cursor is tested against.
 #[allow(dead_code)]

@@ -1,44 +1,13 @@
 //! Walks the fields of a message in a file, reading only their headers.
 
-use std::fs::File;
 use std::ops::Range;
-use std::sync::Arc;
 
+use super::Data;
 use super::wire::{BYTES, Malformed, VARINT, Wire};
 use crate::error::{Error, Result};
-use crate::file;
 
 /// A tag and a varint, at their longest.
 const MAX_HEADER: usize = 20;
-/// The most that is read in one piece: an event, a name, or a dictionary entry with its program.
-const MAX_MESSAGE: u64 = 2 << 30;
-
-/// The bytes of an XSpace.
-#[derive(Clone)]
-pub struct Data {
-    file: Arc<File>,
-    pub size: u64,
-}
-
-impl Data {
-    pub fn new(file: File, size: u64) -> Self {
-        Self { file: Arc::new(file), size }
-    }
-
-    pub fn read(&self, range: Range<u64>) -> Result<Vec<u8>> {
-        let mut bytes = Vec::new();
-        self.read_into(&mut bytes, range)?;
-        Ok(bytes)
-    }
-
-    fn read_into(&self, bytes: &mut Vec<u8>, range: Range<u64>) -> Result<()> {
-        if range.end - range.start > MAX_MESSAGE {
-            return Err(Error::damaged("a single event, name or program is larger than 2 GiB", range.start));
-        }
-        bytes.resize((range.end - range.start) as usize, 0);
-        file::read_at(&self.file, bytes, range.start).map_err(|error| Error::unreadable(error, Some(range.start)))
-    }
-}
 
 pub struct Field {
     pub number: u64,

@@ -1,0 +1,1 @@
+//! Answers across captures, worked out from the tables of a lake.

@@ -1,0 +1,12 @@
+//! The options that a capture's tables were computed with. The lake keeps them, to tell when they change.
+
+use serde::{Deserialize, Serialize};
+
+use super::categories::Rule;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Options {
+    pub max_steps: Option<usize>,
+    pub categories: Vec<Rule>,
+}

@@ -1,0 +1,1 @@
+//! Stragglers, comparisons and rollups.

@@ -1,0 +1,1 @@
+//! Riegeli files, limits, and what fuzzing found.
