@@ -1,16 +1,18 @@
 //! Finding capture files, reading what their paths say, and opening them.
 
+#[allow(dead_code)]
+pub mod archive;
 mod discover;
 mod layout;
 mod open;
-mod sniff;
+pub mod sniff;
+pub mod unpack;
 
 use std::path::PathBuf;
 
 pub use discover::{check_unchanged, discover};
 pub use layout::Place;
-pub use open::{Probe, open, probe};
-pub use sniff::explain;
+pub use open::{Probe, explain, open, probe};
 
 use crate::error::BadInput;
 

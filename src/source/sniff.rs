@@ -1,31 +1,23 @@
 //! Says what a file that could not be read really is.
 
-use std::io::Read;
-use std::path::Path;
-
 use memchr::memmem;
 
-use super::Rejection;
-use super::open::{Stream, stream};
+use super::archive::starts_archive;
+use super::unpack::head;
 use crate::error::BadInput;
+use crate::xspace::Data;
 
 const HEAD_BYTES: u64 = 64 << 10;
 const REPLACEMENT: &[u8] = "\u{fffd}".as_bytes();
 
-/// Replaces the reader's complaint with a more useful one, where the file's first bytes allow.
-pub fn explain(path: &Path, reason: BadInput) -> Rejection {
-    let mut head = Vec::new();
-    let read = stream(path).and_then(|stream| match stream {
-        Stream::Plain(file) => file.take(HEAD_BYTES).read_to_end(&mut head),
-        Stream::Unpacking(reader) => reader.take(HEAD_BYTES).read_to_end(&mut head),
-    });
-    let better = read.ok().and_then(|_| recognise(&head));
-    let reason = better.map_or(reason, |(cause, offset, advice)| BadInput {
+/// Replaces the reader's complaint with a more useful one, where the first bytes of the file, as stored, allow.
+pub fn diagnose(data: &Data, reason: BadInput) -> BadInput {
+    let better = head(data, HEAD_BYTES).ok().and_then(|head| recognise(&head));
+    better.map_or(reason, |(cause, offset, advice)| BadInput {
         cause: cause.into(),
         offset: Some(offset as u64),
         advice,
-    });
-    Rejection { path: path.to_owned(), reason }
+    })
 }
 
 fn recognise(head: &[u8]) -> Option<(&'static str, usize, &'static str)> {
@@ -47,11 +39,12 @@ fn recognise(head: &[u8]) -> Option<(&'static str, usize, &'static str)> {
             ("JSON, such as a Chrome trace, and not an XSpace", "use the .xplane.pb file that was written beside it")
         }
         (Some(b'<'), _) if is_text => ("a web page, not an XSpace", "download the raw file"),
-        _ if head.starts_with(b"PK\x03\x04") || head.get(257..262) == Some(b"ustar") => {
-            ("an archive, not an XSpace", "unpack it first")
+        _ if starts_archive(head) => ("an archive, not an XSpace", "unpack it first"),
+        _ if head.starts_with(b"BZh") || head.starts_with(b"\xfd7zXZ\0") || head.starts_with(b"\x04\x22\x4d\x18") => {
+            ("compressed with bzip2, xz or lz4", "unpack it first, or use gzip or zstd")
         }
-        _ if head.starts_with(b"\x83\xaf\x70\xd1\x0d\x88\x4a\x3f") => {
-            ("a Riegeli file, which xlake cannot read", "record the capture as .xplane.pb")
+        _ if head.starts_with(b"7z\xbc\xaf") || head.starts_with(b"Rar!") => {
+            ("a 7z or RAR archive", "unpack it first, or use tar or zip")
         }
         _ if head.iter().all(|byte| *byte == 0) => {
             ("it starts with nothing but zero bytes", "the write did not finish, so copy it again")

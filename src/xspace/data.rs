@@ -1,10 +1,10 @@
 //! The bytes of an XSpace, which many threads read at chosen offsets.
 
 use std::fs::File;
-use std::io;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
+use super::Stream;
 use crate::error::{Error, Result};
 use crate::file;
 
@@ -35,6 +35,8 @@ impl ReadAt for Vec<u8> {
 pub struct Data {
     bytes: Arc<dyn ReadAt>,
     pub size: u64,
+    /// How many times larger than their stored form these bytes are.
+    pub inflation: u64,
 }
 
 impl Default for Data {
@@ -51,12 +53,26 @@ impl ReadAt for Data {
 
 impl Data {
     pub fn new(bytes: impl ReadAt + 'static, size: u64) -> Self {
-        Self { bytes: Arc::new(bytes), size }
+        Self { bytes: Arc::new(bytes), size, inflation: 1 }
+    }
+
+    /// A part of these bytes, with no copy.
+    pub fn window(&self, range: Range<u64>) -> Self {
+        let window = Window { bytes: self.bytes.clone(), start: range.start };
+        Self { inflation: self.inflation, ..Self::new(window, range.end - range.start) }
+    }
+
+    /// Lends the bytes to work that may swallow or reword a failed read, as libraries do, and returns that failure
+    /// in place of whatever the work made of it.
+    pub fn watching<T>(&self, work: impl FnOnce(&Data) -> Result<T>) -> Result<T> {
+        let watched = Arc::new(Watched { bytes: self.bytes.clone(), failure: Mutex::new(None) });
+        let result = work(&Self { bytes: watched.clone(), ..*self });
+        watched.failure.lock().unwrap_or_else(PoisonError::into_inner).take().map_or(result, Err)
     }
 
     /// The bytes in order, for a library that wants a stream. Its errors wrap xlake's own.
     pub fn stream(&self) -> Stream {
-        Stream { data: self.clone(), at: 0 }
+        Stream::new(self.clone())
     }
 
     pub fn read(&self, range: Range<u64>) -> Result<Vec<u8>> {
@@ -74,30 +90,28 @@ impl Data {
     }
 }
 
-pub struct Stream {
-    data: Data,
-    at: u64,
+struct Window {
+    bytes: Arc<dyn ReadAt>,
+    start: u64,
 }
 
-impl io::Read for Stream {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let length = self.data.size.saturating_sub(self.at).min(buffer.len() as u64) as usize;
-        if length > 0 {
-            self.data.read_at(&mut buffer[..length], self.at).map_err(io::Error::other)?;
-        }
-        self.at += length as u64;
-        Ok(length)
+impl ReadAt for Window {
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> Result<()> {
+        self.bytes.read_at(buffer, self.start + offset)
     }
 }
 
-impl io::Seek for Stream {
-    fn seek(&mut self, to: io::SeekFrom) -> io::Result<u64> {
-        let at = match to {
-            io::SeekFrom::Start(at) => Some(at),
-            io::SeekFrom::End(offset) => self.data.size.checked_add_signed(offset),
-            io::SeekFrom::Current(offset) => self.at.checked_add_signed(offset),
-        };
-        self.at = at.ok_or(io::ErrorKind::InvalidInput)?;
-        Ok(self.at)
+struct Watched {
+    bytes: Arc<dyn ReadAt>,
+    failure: Mutex<Option<Error>>,
+}
+
+impl ReadAt for Watched {
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> Result<()> {
+        let mut failure = self.failure.lock().unwrap_or_else(PoisonError::into_inner);
+        if failure.is_none() {
+            *failure = self.bytes.read_at(buffer, offset).err();
+        }
+        failure.as_ref().map_or(Ok(()), |error| Err(Error::Failed(error.to_string())))
     }
 }

@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 /// Fits the processor's cache.
 const READ_AHEAD: u64 = 128 << 10;
 /// A line's timestamp past this, in 2001, is Unix time rather than time since the profile began.
-const UNIX_TIME_NS: i64 = 1_000_000_000_000_000_000;
+pub(super) const UNIX_TIME_NS: i64 = 1_000_000_000_000_000_000;
 pub(super) const EVENT: u64 = tag(4, BYTES);
 
 pub struct Index {

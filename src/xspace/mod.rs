@@ -5,9 +5,13 @@ mod cursor;
 mod data;
 mod dictionary;
 mod index;
+pub mod limits;
+mod merge;
 mod names;
 mod outline;
 mod reader;
+mod spool;
+mod stream;
 mod trace_me;
 pub mod wire;
 
@@ -16,8 +20,12 @@ pub use cursor::decode;
 pub use data::{Data, ReadAt};
 pub use dictionary::{Dictionary, EventName};
 pub use index::{Chunk, Clock, Index, Line, Plane};
+pub use merge::Merger;
 pub use names::{Key, Keys, LineKind, PlaneKind, Role};
 pub use outline::Outline;
+pub use reader::cut_off;
+pub use spool::Spool;
+pub use stream::Stream;
 
 // The reader uses prost for small messages only. The rest is the reference that the cursor is tested against.
 #[allow(dead_code)]

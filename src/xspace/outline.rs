@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::reader::Reader;
+use super::wire::{BYTES, Malformed, Wire, tag};
 use super::{Clock, Data, Dictionary, PlaneKind};
 use crate::error::{Error, Result};
 
@@ -26,7 +27,8 @@ pub struct PlaneOutline {
 }
 
 impl Outline {
-    pub fn read(data: &Data) -> Result<Self> {
+    /// Also takes a part of an XSpace, which may be empty.
+    pub(super) fn of_part(data: &Data) -> Result<Self> {
         let mut outline = Self { planes: Vec::new(), errors: Vec::new(), warnings: Vec::new(), hostnames: Vec::new() };
         let mut reader = Reader::new(data, 0..data.size, READ_AHEAD);
         while let Some(field) = reader.next_field()? {
@@ -38,6 +40,11 @@ impl Outline {
                 _ => {}
             }
         }
+        Ok(outline)
+    }
+
+    pub fn read(data: &Data) -> Result<Self> {
+        let outline = Self::of_part(data)?;
         // Other protobufs can parse by chance, but they have no plane with a name.
         let has_text = !(outline.errors.is_empty() && outline.warnings.is_empty() && outline.hostnames.is_empty());
         let is_named = |plane: &PlaneOutline| !plane.name.is_empty() && !plane.name.contains(char::is_control);
@@ -48,12 +55,33 @@ impl Outline {
         }
     }
 
+    /// Whether an XSpace can start with these bytes.
+    pub fn can_start_with(head: &[u8]) -> bool {
+        matches!(head.first(), Some(0x0a | 0x12 | 0x1a | 0x22)) && starts_well(head, &[1, 3, 4])
+    }
+
     /// When the profile was taken, without reading anything else.
     pub fn clock(&self, data: &Data) -> Result<Clock> {
         match self.planes.iter().find(|plane| PlaneKind::of(&plane.name) == PlaneKind::Environment) {
             Some(plane) => Ok(Clock::stated_by(&Dictionary::read(data, plane)?)),
             None => Ok(Clock::default()),
         }
+    }
+}
+
+/// Checks the fields of a message as far as its bytes go, and those of the messages along a path of field numbers.
+fn starts_well(bytes: &[u8], path: &[u64]) -> bool {
+    let mut wire = Wire::new(bytes);
+    loop {
+        let (found, length) = match wire.varint().and_then(|tag| Ok((tag, wire.header(tag)?.1))) {
+            Ok(header) => header,
+            Err(malformed) => return malformed == Malformed::Overrun,
+        };
+        let payload = &bytes[wire.at..][..length.min((bytes.len() - wire.at) as u64) as usize];
+        if path.first().is_some_and(|number| found == tag(*number, BYTES)) && !starts_well(payload, &path[1..]) {
+            return false;
+        }
+        wire.at += payload.len();
     }
 }
 

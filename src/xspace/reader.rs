@@ -97,7 +97,7 @@ impl<'a> Reader<'a> {
     }
 }
 
-fn cut_off(detail: &str, size: u64) -> Error {
+pub fn cut_off(detail: &str, size: u64) -> Error {
     let advice = "the copy or the write did not finish, so wait for it or copy the file again";
     Error::bad_input(format!("cut off: {detail}"), Some(size), advice)
 }

@@ -1,1 +1,3 @@
-//! Riegeli files, limits, and what fuzzing found.
+//! The formats that a profile comes in, and the limits on what it holds.
+
+mod riegeli;

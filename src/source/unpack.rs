@@ -1,0 +1,89 @@
+//! Turns a compressed or Riegeli file into a plain XSpace. Formats are told by content, since names lie.
+
+mod compression;
+mod riegeli;
+
+use std::io::Read;
+
+pub(super) use self::compression::{Compression, Decoder, copy};
+use crate::error::{Error, Result};
+use crate::xspace::{Data, Outline, Spool, limits};
+
+/// A store that compresses what it is given makes a second layer.
+const MAX_LAYERS: usize = 4;
+const CHECKED_HEAD_BYTES: u64 = 256 << 10;
+
+enum Packing {
+    Compressed(Compression),
+    Riegeli,
+}
+
+impl Packing {
+    fn of(head: &[u8]) -> Option<Self> {
+        Compression::of(head).map(Self::Compressed).or(head.starts_with(riegeli::MAGIC).then_some(Self::Riegeli))
+    }
+}
+
+fn magic(data: &Data) -> Result<Vec<u8>> {
+    data.read(0..data.size.min(8))
+}
+
+/// Whether [`unpack`] will read the data from start to end.
+pub fn is_packed(data: &Data) -> Result<bool> {
+    Ok(Packing::of(&magic(data)?).is_some())
+}
+
+/// A plain XSpace comes back as it is. Anything else goes to a temporary file.
+pub fn unpack(mut data: Data, memory_limit: usize) -> Result<Data> {
+    for _ in 0..MAX_LAYERS {
+        data = match Packing::of(&magic(&data)?) {
+            None => return Ok(data),
+            Some(Packing::Riegeli) => return data.watching(|data| riegeli::merge(data, memory_limit)),
+            Some(Packing::Compressed(compression)) => data.watching(|data| decompress(data, compression))?,
+        };
+    }
+    let what = format!("it is packed more than {MAX_LAYERS} times over");
+    if is_packed(&data)? { Err(limits::exceeded(what, None, "unpack it yourself")) } else { Ok(data) }
+}
+
+fn decompress(data: &Data, compression: Compression) -> Result<Data> {
+    let (mut decoder, mut spool) = (Decoder::new(data, compression)?, Spool::new()?);
+    let head = decoder.head(CHECKED_HEAD_BYTES)?;
+    // Anything else is refused before it fills the disk.
+    if !Outline::can_start_with(&head) && Packing::of(&head).is_none() {
+        return Err(Error::damaged("it does not start with a plane", 0));
+    }
+    spool.append(&head)?;
+    copy(&mut decoder, &mut spool)?.map_err(compression::unwrap_error)?;
+    finish(spool, data)
+}
+
+/// What was unpacked from `packed`.
+pub(super) fn finish(spool: Spool, packed: &Data) -> Result<Data> {
+    let mut data = spool.finish()?;
+    data.inflation = (data.size / packed.size.max(1)).max(1).saturating_mul(packed.inflation);
+    Ok(data)
+}
+
+pub(super) fn compression(data: &Data) -> Result<Option<Compression>> {
+    Ok(Compression::of(&magic(data)?))
+}
+
+/// The first bytes, from under one layer of compression.
+pub(super) fn head(data: &Data, length: u64) -> Result<Vec<u8>> {
+    match compression(data)? {
+        Some(compression) => data.watching(|data| Decoder::new(data, compression)?.head(length)),
+        None => data.read(0..data.size.min(length)),
+    }
+}
+
+impl Decoder {
+    fn head(&mut self, length: u64) -> Result<Vec<u8>> {
+        let mut head = Vec::new();
+        self.take(length).read_to_end(&mut head).map_err(compression::unwrap_error)?;
+        Ok(head)
+    }
+}
+
+#[cfg(test)]
+pub(super) mod tests;
