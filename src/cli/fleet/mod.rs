@@ -1,13 +1,30 @@
 //! The commands that answer questions across hosts, captures and jobs.
 
+mod captures;
+mod diff;
+mod document;
+
 use std::process::ExitCode;
 
 use super::Common;
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 #[derive(clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    /// Tell whether B is slower than A, and where
+    Diff(diff::Arguments),
+}
 
-pub fn run(command: Command, _: &Common) -> Result<ExitCode> {
-    match command {}
+pub fn run(command: Command, common: &Common) -> Result<ExitCode> {
+    match command {
+        Command::Diff(arguments) => diff::run(arguments, common),
+    }
+}
+
+/// The status counts even if nobody reads the output.
+fn whatever_was_read(printed: Result<()>, status: ExitCode) -> Result<ExitCode> {
+    match printed {
+        Ok(()) | Err(Error::OutputClosed) => Ok(status),
+        Err(error) => Err(error),
+    }
 }

@@ -1,0 +1,175 @@
+//! `xlake diff`
+
+use std::process::ExitCode;
+
+use indicatif::HumanBytes;
+
+use super::captures::Captures;
+use super::document::Document;
+use super::whatever_was_read;
+use crate::cli::running::{Resources, report_rejections};
+use crate::cli::{Common, print};
+use crate::error::{Error, Result};
+use crate::fleet::diff::{Change, Check, Comparison, OpChange, Side, Subject, TABLES, Thresholds, Verdict};
+use crate::fleet::selection::Selection;
+
+#[derive(clap::Args)]
+#[command(after_help = "Exit status: 0 pass, 4 regression, 5 inconclusive, 1 failed, 2 wrong usage.")]
+pub struct Arguments {
+    /// The baseline: a capture's path, its id in the lake, or labels such as job=llama,commit=1f3a
+    a: String,
+    /// What to judge against it, named in any of the same ways
+    b: String,
+    /// The slowdown of the median step that is allowed, or `off`
+    #[arg(long, value_name = "PERCENT", default_value = "5", value_parser = parse_threshold)]
+    median: Threshold,
+    /// The same for the 90th percentile
+    #[arg(long, value_name = "PERCENT", default_value = "10", value_parser = parse_threshold)]
+    p90: Threshold,
+    /// The same for the median time from one step's start to the next [default: as --median]
+    #[arg(long, value_name = "PERCENT", value_parser = parse_threshold)]
+    period: Option<Threshold>,
+    /// Leave each capture's first steps out of the checks, as warm-up
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    skip_steps: usize,
+    #[arg(long, value_enum, default_value_t = Format::Text)]
+    format: Format,
+    /// Rows in each list; JSON has them all
+    #[arg(long, value_name = "N", default_value_t = 5)]
+    top: usize,
+    #[command(flatten)]
+    resources: Resources,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Format {
+    Text,
+    Json,
+    #[value(alias = "md")]
+    Markdown,
+}
+
+#[derive(Clone, Copy)]
+struct Threshold(Option<f64>);
+
+fn parse_threshold(typed: &str) -> Result<Threshold, &'static str> {
+    let percent = typed.trim().trim_end_matches('%').trim().parse().ok();
+    match percent.filter(|percent: &f64| percent.is_finite() && *percent >= 0.0) {
+        None if !typed.trim().eq_ignore_ascii_case("off") => Err("write a percentage such as 5 or 1.5%, or off"),
+        percent => Ok(Threshold(percent)),
+    }
+}
+
+pub fn run(arguments: Arguments, common: &Common) -> Result<ExitCode> {
+    let Arguments { median, p90, period, .. } = arguments;
+    let thresholds = Thresholds { median: median.0, p90: p90.0, period: period.unwrap_or(median).0 };
+    if thresholds.median.or(thresholds.p90).or(thresholds.period).is_none() {
+        return Err(Error::Usage("every check is off; give --median, --p90 or --period a percentage".into()));
+    }
+    let read = |typed: &str| {
+        let captures = Captures::open(Selection::parse(typed), &TABLES, &arguments.resources, common)?;
+        let mut side = Side::read(typed, captures.rows(), arguments.skip_steps)?;
+        report_rejections(&captures.rejected);
+        let rejected = captures.rejected.first();
+        side.doubts.splice(..0, rejected.map(|first| format!("{}: {}", first.path.display(), first.reason)));
+        Ok::<_, Error>(side)
+    };
+    let comparison = Comparison::new(read(&arguments.a)?, read(&arguments.b)?, thresholds);
+    let printed = match arguments.format {
+        format if format != Format::Json && !common.json => {
+            print::result(&describe(&comparison, Document::new(format == Format::Markdown), arguments.top))
+        }
+        _ => print::json(&comparison),
+    };
+    let status = match comparison.verdict {
+        Verdict::Pass => 0,
+        Verdict::Regression => 4,
+        Verdict::Inconclusive => 5,
+    };
+    whatever_was_read(printed, status.into())
+}
+
+fn describe(comparison: &Comparison, mut document: Document, top: usize) -> String {
+    let Comparison { verdict, reasons, notes, a, b, checks, changes, confidence_percent } = comparison;
+    document.title(match verdict {
+        Verdict::Pass => "Pass: B is within the thresholds",
+        Verdict::Regression => "Regression: B is slower than A",
+        Verdict::Inconclusive => "Inconclusive: these captures cannot tell",
+    });
+    let notes = notes.iter().map(|note| format!("note: {note}"));
+    document.list(reasons.iter().cloned().chain(notes).chain([subject("A", a), subject("B", b)]));
+    let interval = format!("{confidence_percent}% interval");
+    let timed = checks.iter().filter(|check| check.a_ps.or(check.b_ps).is_some());
+    document.table(&["check", "A", "B", "change", &interval, "allowed", "verdict"], timed.map(check_row).collect());
+
+    let mut list = |title: &str, rows: Vec<(String, &Change)>, top, unit: fn(i64) -> String| {
+        let cut = if rows.len() > top { format!(" (top {top} of {})", rows.len()) } else { String::new() };
+        let rows = rows.into_iter().take(top).map(|(name, change)| change_row(name, change, unit));
+        document.table(&[&format!("{title}{cut}"), "A", "B", "change", "%"], rows.collect());
+    };
+    let ops =
+        |is_wanted: fn(&OpChange) -> bool| changes.ops_ps.iter().filter(|op| is_wanted(op)).map(named_op).collect();
+    list("scope, per step", named(&changes.scopes_ps), top, print::duration);
+    list("category, per step", named(&changes.categories_ps), top, print::duration);
+    list("op, per step", ops(|op| op.matched_by.is_some()), top, print::duration);
+    list("op only in A, per step", ops(|op| op.b_names.is_empty()), top, print::duration);
+    list("op only in B, per step", ops(|op| op.a_names.is_empty()), top, print::duration);
+    list("kernel, per step", named(&changes.kernels_ps), top, print::duration);
+    list("annotation, per step", named(&changes.annotations_ps), top, print::duration);
+    list("part of a step", named(&changes.parts_ps), usize::MAX, print::duration);
+    list("peak memory", named(&changes.peak_memory_bytes), top, |bytes| HumanBytes(bytes as u64).to_string());
+    document.finish()
+}
+
+fn subject(letter: &str, subject: &Subject) -> String {
+    let counts = [(subject.captures.len(), "capture"), (subject.step_count, "step")];
+    let facts = counts.into_iter().map(|(count, noun)| print::count(count as u64, noun));
+    let facts: Vec<_> = facts.chain(subject.hardware.iter().cloned()).collect();
+    format!("{letter} is {}: {}", subject.name, facts.join(", "))
+}
+
+fn check_row(check: &Check) -> Vec<String> {
+    let cells = [
+        Some(check.metric.to_owned()),
+        check.a_ps.map(print::duration),
+        check.b_ps.map(print::duration),
+        check.change_percent.map(percent),
+        check.low_percent.zip(check.high_percent).map(|(low, high)| format!("{} to {}", percent(low), percent(high))),
+        check.threshold_percent.map(|threshold| format!("{threshold}%")),
+        Some(check.verdict.map_or("off".into(), |verdict| format!("{verdict:?}").to_lowercase())),
+    ];
+    cells.map(Option::unwrap_or_default).into()
+}
+
+fn named(changes: &[Change]) -> Vec<(String, &Change)> {
+    changes.iter().map(|change| (change.name.clone(), change)).collect()
+}
+
+fn named_op(op: &OpChange) -> (String, &Change) {
+    let mut name = op.change.name.clone();
+    if let ([before], [after]) = (&op.a_names[..], &op.b_names[..])
+        && before != after
+    {
+        name = format!("{before} → {after}");
+    }
+    if let Some(origin) = op.framework_op.as_ref().filter(|origin| !name.starts_with(*origin)) {
+        name += &format!(" in {origin}");
+    }
+    (name, &op.change)
+}
+
+fn change_row(name: String, change: &Change, unit: fn(i64) -> String) -> Vec<String> {
+    let sign = if change.change < 0 { '-' } else { '+' };
+    let cells = [
+        Some(name),
+        change.a.map(unit),
+        change.b.map(unit),
+        Some(format!("{sign}{}", unit(change.change.saturating_abs()))),
+        change.change_percent.map(percent),
+    ];
+    cells.map(Option::unwrap_or_default).into()
+}
+
+fn percent(change: f64) -> String {
+    format!("{change:+.1}%")
+}

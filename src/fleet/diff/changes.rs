@@ -1,0 +1,106 @@
+//! Where the time changed.
+
+use std::cmp::Ordering;
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+
+use super::ops::{self, Op, OpChange};
+use super::side::{Amounts, Side, add};
+use crate::fleet::names::user_scopes;
+
+/// A scope is left out if one inside it has this share of its change, since that one says more.
+const EXPLAINING_SHARE: f64 = 0.9;
+/// Deeper scopes count toward their ancestor, so that a very long name cannot make the paths quadratic.
+const MAX_SCOPE_DEPTH: usize = 64;
+
+/// A side that lacks the thing has `None`.
+#[derive(Debug, Serialize)]
+pub struct Change {
+    pub name: String,
+    pub a: Option<i64>,
+    pub b: Option<i64>,
+    pub change: i64,
+    pub change_percent: Option<f64>,
+}
+
+/// Each list has its largest change first. One that a side cannot fill is empty.
+#[derive(Debug, Serialize)]
+pub struct Changes {
+    pub scopes_ps: Vec<Change>,
+    pub categories_ps: Vec<Change>,
+    pub ops_ps: Vec<OpChange>,
+    pub kernels_ps: Vec<Change>,
+    pub annotations_ps: Vec<Change>,
+    pub parts_ps: Vec<Change>,
+    pub peak_memory_bytes: Vec<Change>,
+}
+
+impl Change {
+    pub fn new(name: String, a: Option<f64>, b: Option<f64>) -> Self {
+        let [a, b] = [a, b].map(|amount| Some(amount?.round() as i64));
+        let change = b.unwrap_or(0).saturating_sub(a.unwrap_or(0));
+        let change_percent = a.filter(|a| *a > 0 && b.is_some()).map(|a| 100.0 * change as f64 / a as f64);
+        Self { name, a, b, change, change_percent }
+    }
+
+    pub fn order(&self, other: &Self) -> Ordering {
+        let size = |change: &Self| (change.change.unsigned_abs(), change.b);
+        size(other).cmp(&size(self)).then_with(|| self.name.cmp(&other.name))
+    }
+}
+
+impl Changes {
+    pub fn new(a: &Side, b: &Side) -> Self {
+        let has_ops = !a.ops.is_empty() && !b.ops.is_empty();
+        let mut parts_ps = compare(&a.parts, &b.parts);
+        // A part that one side did not observe is unknown there, not absent.
+        parts_ps.retain(|part| part.a.is_some() && part.b.is_some());
+        Self {
+            scopes_ps: innermost(compare(&scopes(&a.ops), &scopes(&b.ops))),
+            categories_ps: compare(&categories(&a.ops), &categories(&b.ops)),
+            ops_ps: if has_ops { ops::compare([&a.ops, &b.ops]) } else { Vec::new() },
+            kernels_ps: compare(&a.kernels, &b.kernels),
+            annotations_ps: compare(&a.annotations, &b.annotations),
+            parts_ps,
+            peak_memory_bytes: compare(&a.peak_bytes, &b.peak_bytes),
+        }
+    }
+}
+
+fn compare(a: &Amounts, b: &Amounts) -> Vec<Change> {
+    let names: BTreeSet<_> = a.keys().chain(b.keys()).filter(|_| !a.is_empty() && !b.is_empty()).collect();
+    let change = |name: &String| Change::new(name.clone(), a.get(name).copied(), b.get(name).copied());
+    let mut changes: Vec<_> = names.into_iter().map(change).collect();
+    changes.sort_by(Change::order);
+    changes
+}
+
+fn categories(ops: &BTreeMap<Op, f64>) -> Amounts {
+    let mut amounts = Amounts::new();
+    for (op, time) in ops {
+        add(&mut amounts, op.category.as_deref().unwrap_or("unknown"), *time);
+    }
+    amounts
+}
+
+/// A scope's time includes that of the scopes inside it.
+fn scopes(ops: &BTreeMap<Op, f64>) -> Amounts {
+    let mut amounts = Amounts::new();
+    for (op, time) in ops {
+        let scopes = user_scopes(op.framework_op.as_deref().unwrap_or_default());
+        (1..=scopes.len().min(MAX_SCOPE_DEPTH)).for_each(|depth| add(&mut amounts, &scopes[..depth].join("/"), *time));
+    }
+    amounts
+}
+
+fn innermost(mut scopes: Vec<Change>) -> Vec<Change> {
+    let changes: BTreeMap<_, _> = scopes.iter().map(|scope| (&*scope.name, scope.change as f64)).collect();
+    let explained_parent = |scope: &Change| {
+        let (parent, _) = scope.name.rsplit_once('/')?;
+        (scope.change as f64 / changes.get(parent)? >= EXPLAINING_SHARE).then(|| parent.to_owned())
+    };
+    let explained: BTreeSet<_> = scopes.iter().filter_map(explained_parent).collect();
+    scopes.retain(|scope| !explained.contains(&scope.name));
+    scopes
+}

@@ -1,0 +1,106 @@
+//! Whether B is slower than A, and where. A [`Comparison`] is plain data, and knows nothing of how it is shown.
+
+mod changes;
+mod check;
+mod interval;
+mod ops;
+mod side;
+
+use serde::Serialize;
+
+pub use changes::{Change, Changes};
+pub use check::{Check, Statistic, Verdict};
+pub use ops::OpChange;
+pub use side::{Side, Subject, TABLES};
+
+use super::step_times::StepTimes;
+
+/// The slowdown that each check allows, in percent. `None` turns it off.
+#[derive(Clone, Copy)]
+pub struct Thresholds {
+    pub median: Option<f64>,
+    pub p90: Option<f64>,
+    pub period: Option<f64>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Comparison {
+    pub verdict: Verdict,
+    /// What the verdict rests on.
+    pub reasons: Vec<String>,
+    /// What a reader should know, though it does not change the verdict.
+    pub notes: Vec<String>,
+    pub a: Subject,
+    pub b: Subject,
+    pub confidence_percent: u32,
+    pub checks: Vec<Check>,
+    pub changes: Changes,
+}
+
+impl Comparison {
+    pub fn new(a: Side, b: Side, thresholds: Thresholds) -> Self {
+        let is_same = a.subject.captures == b.subject.captures && a.runs == b.runs;
+        let mut checks = checks([&a.runs, &b.runs], is_same, thresholds);
+        let (mut doubts, mut notes) = (attributed(&a.doubts, &b.doubts), attributed(&a.notes, &b.notes));
+        let (of_a, of_b) = (&a.subject, &b.subject);
+        if doubts.is_empty() && of_a.step_sources != of_b.step_sources {
+            doubts.push("the two sides' steps were found in different ways; mark them alike in both jobs".into());
+        }
+        if of_a.captures != of_b.captures && !of_a.captures.is_disjoint(&of_b.captures) {
+            doubts.push("some captures are on both sides, which hides a change; choose them apart".into());
+        }
+        notes.extend(is_same.then(|| "A and B are the same recording".into()));
+        let is_known = !of_a.hardware.is_empty() && !of_b.hardware.is_empty();
+        notes.extend((is_known && of_a.hardware != of_b.hardware).then(|| "A and B ran on different hardware".into()));
+        if !doubts.is_empty() {
+            checks.iter_mut().for_each(|check| check.verdict = check.verdict.and(Some(Verdict::Inconclusive)));
+        }
+        let verdict = checks.iter().filter_map(|check| check.verdict).max().unwrap_or(Verdict::Inconclusive);
+        let deciding = checks.iter().filter(|check| check.verdict == Some(verdict));
+        Self {
+            verdict,
+            reasons: if doubts.is_empty() { deciding.map(reason).collect() } else { doubts },
+            notes,
+            changes: Changes::new(&a, &b),
+            a: a.subject,
+            b: b.subject,
+            confidence_percent: interval::CONFIDENCE_PERCENT,
+            checks,
+        }
+    }
+}
+
+fn attributed(a: &[String], b: &[String]) -> Vec<String> {
+    let of_a = a.iter().map(|text| format!("{}: {text}", if b.contains(text) { "A and B" } else { "A" }));
+    of_a.chain(b.iter().filter(|text| !a.contains(text)).map(|text| format!("B: {text}"))).collect()
+}
+
+fn checks(sides: [&[StepTimes]; 2], is_same: bool, thresholds: Thresholds) -> Vec<Check> {
+    let durations = sides.map(|runs| runs.iter().map(|run| &*run.durations).collect::<Vec<_>>());
+    let periods = sides.map(|runs| runs.iter().map(|run| &*run.periods).collect::<Vec<_>>());
+    let check = |metric, statistic, [a, b]: &[Vec<&[i64]>; 2], threshold| {
+        Check::new(metric, statistic, [a, b], is_same, threshold)
+    };
+    vec![
+        check("step_p50", Statistic::Median, &durations, thresholds.median),
+        check("step_p90", Statistic::P90, &durations, thresholds.p90),
+        // A wait between steps slows the job down, and shows in no step's duration.
+        check("period_p50", Statistic::Median, &periods, thresholds.period),
+    ]
+}
+
+fn reason(check: &Check) -> String {
+    let (metric, threshold) = (check.metric, check.threshold_percent.unwrap_or_default());
+    match (check.verdict, check.low_percent.zip(check.high_percent)) {
+        (Some(Verdict::Regression), Some((low, _))) => {
+            format!("{metric} rose by at least {low:.1}%, and {threshold}% is allowed")
+        }
+        (Some(Verdict::Pass), Some((_, high))) => {
+            format!("{metric} changed by at most {high:+.1}%, and {threshold}% is allowed")
+        }
+        (_, Some((low, high))) => format!(
+            "{metric} changed by {low:+.1}% to {high:+.1}%, which may or may not be over {threshold}%; record more steps"
+        ),
+        (_, None) => format!("{metric} has too few samples; record more steps"),
+    }
+}

@@ -1,0 +1,251 @@
+//! All that a comparison needs of one side's captures.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use hashbrown::{HashMap, HashSet};
+use serde::Serialize;
+
+use super::ops::Op;
+use crate::error::Result;
+use crate::fleet::names::{kernel_stem, signature};
+use crate::fleet::rows::{Rows, slot};
+use crate::fleet::step_times::{self, StepTimes};
+
+/// Those that a pipeline may leave out.
+pub const TABLES: [&str; 8] =
+    ["steps", "overview", "device_time", "op_metrics", "hlo_stats", "kernel_stats", "annotations", "memory_allocators"];
+const MIN_STEPS: usize = 5;
+/// The kinds of diagnostic after which step times prove nothing, besides those that make a capture incomplete.
+const UNDERMINING: [&str; 5] = ["no_steps", "no_common_step", "overlapping_steps", "partial_steps", "missing_devices"];
+/// Past this share of the work, ops that ran outside steps distort the figures per step.
+const NOTABLE_OUTSIDE_SHARE: f64 = 0.1;
+
+/// A number for each name.
+pub type Amounts = BTreeMap<String, f64>;
+
+#[derive(Debug, Default, Serialize)]
+pub struct Subject {
+    /// As it was typed.
+    pub name: String,
+    pub captures: BTreeSet<String>,
+    /// As in `16 × TPU v6 Lite`.
+    pub hardware: BTreeSet<String>,
+    pub step_sources: BTreeSet<String>,
+    pub step_count: usize,
+}
+
+/// Times are picoseconds in a mean step, on a mean device or host.
+#[derive(Default)]
+pub struct Side {
+    pub subject: Subject,
+    /// Why no verdict can rest on it.
+    pub doubts: Vec<String>,
+    pub(super) notes: Vec<String>,
+    /// Of each capture.
+    pub(super) runs: Vec<StepTimes>,
+    pub(super) parts: Amounts,
+    pub(super) ops: BTreeMap<Op, f64>,
+    pub(super) kernels: Amounts,
+    pub(super) annotations: Amounts,
+    pub(super) peak_bytes: Amounts,
+}
+
+/// What a sum over whole captures is divided by. An incomplete step counts for the part of it that is there.
+#[derive(Default)]
+struct StepCounts {
+    on_hosts: f64,
+    on_devices: f64,
+    /// By host.
+    incomplete: HashMap<String, HashSet<i64>>,
+}
+
+impl Side {
+    pub fn read(name: &str, rows: Rows, skipped_steps: usize) -> Result<Self> {
+        let subject = Subject { name: name.to_owned(), captures: rows.captures.clone(), ..Default::default() };
+        let mut side = Self { subject, ..Default::default() };
+        let mut times = step_times::read(rows, skipped_steps)?;
+        side.runs = rows.captures.iter().map(|id| times.remove(id).unwrap_or_default()).collect();
+        side.subject.step_count = side.runs.iter().map(|run| run.durations.len()).sum();
+        side.read_quality(rows)?;
+        let counts = side.read_steps(rows)?;
+        // A table that only some of the captures have would make every figure too small.
+        let mut has = |table| {
+            let lacking = rows.lacking(table).next();
+            let note = |id| format!("capture {id} was ingested without {table}, so that is not compared");
+            side.notes.extend(lacking.map(note));
+            lacking.is_none() && (table == "memory_allocators" || counts.on_hosts > 0.0)
+        };
+        let [has_parts, has_ops, has_kernels, has_annotations, has_memory] =
+            ["device_time", "op_metrics", "kernel_stats", "annotations", "memory_allocators"].map(&mut has);
+        if has_parts {
+            side.read_device_time(rows, &counts)?;
+        }
+        if has_ops {
+            side.ops = read_ops(rows, counts.on_devices)?;
+        }
+        if has_kernels {
+            rows.each("kernel_stats", ["kernel_name", "total_ps"], |[name, time]| {
+                add(&mut side.kernels, kernel_stem(name.name()), time.amount() as f64 / counts.on_devices);
+            })?;
+        }
+        if has_annotations {
+            rows.each("annotations", ["kind", "path", "self_ps"], |[kind, path, time]| {
+                if kind.name() == "annotation" {
+                    add(&mut side.annotations, path.name(), time.amount() as f64 / counts.on_hosts);
+                }
+            })?;
+        }
+        if has_memory {
+            rows.each("memory_allocators", ["allocator", "peak_bytes"], |[name, bytes]| {
+                if let Some(bytes) = bytes.int() {
+                    let peak = side.peak_bytes.entry(name.name().to_owned()).or_default();
+                    *peak = peak.max(bytes as f64);
+                }
+            })?;
+        }
+        Ok(side)
+    }
+
+    fn read_quality(&mut self, rows: Rows) -> Result<()> {
+        let mut incomplete = BTreeSet::new();
+        rows.each("captures", ["capture_id", "quality"], |[id, quality]| {
+            incomplete.extend(id.owned().filter(|_| quality.name() == "incomplete"));
+        })?;
+        let mut told = BTreeSet::new();
+        rows.each("diagnostics", ["capture_id", "severity", "kind", "message"], |[id, severity, kind, message]| {
+            // One of each kind is enough, though a thousand hosts may have it.
+            if severity.name() != "info" && kind.name() != "few_steps" && told.insert(kind.owned()) {
+                let list = if UNDERMINING.contains(&kind.name()) { &mut self.doubts } else { &mut self.notes };
+                list.push(format!("in capture {}, {}", id.name(), message.name()));
+            }
+        })?;
+        self.doubts
+            .extend(incomplete.first().map(|id| format!("capture {id} lost data, so some of what ran is missing")));
+        let no_steps = |id| format!("capture {id} was ingested without steps; ingest it with --pipeline tools");
+        self.doubts.extend(rows.lacking("steps").next().map(no_steps));
+        let count = self.subject.step_count;
+        if count < MIN_STEPS && self.doubts.is_empty() {
+            self.doubts.push(format!("it has too few complete steps ({count}); record at least {MIN_STEPS}"));
+        }
+        rows.each("overview", ["device_model", "device_count", "host_count"], |[model, devices, hosts]| {
+            self.subject.hardware.insert(match model.text() {
+                Some(model) => format!("{} × {model}", devices.amount()),
+                None => format!("{} × CPU host", hosts.amount()),
+            });
+        })
+    }
+
+    fn read_steps(&mut self, rows: Rows) -> Result<StepCounts> {
+        let (mut counts, mut cut) = (StepCounts::default(), Vec::new());
+        let (mut step, mut input, mut between) = (Mean::default(), Mean::default(), Mean::default());
+        let columns = [
+            "host_id",
+            "step",
+            "source",
+            "duration_ps",
+            "period_ps",
+            "is_incomplete",
+            "device_count",
+            "input_wait_ps",
+            "host_to_device_ps",
+        ];
+        rows.each("steps", columns, |[host, number, source, duration, period, is_incomplete, devices, wait, copy]| {
+            self.subject.step_sources.extend(source.owned());
+            let devices = devices.amount().max(1) as f64;
+            if is_incomplete.is_true() {
+                slot(&mut counts.incomplete, host.name()).extend(number.int());
+                return cut.push((duration.amount() as f64, devices));
+            }
+            counts.on_hosts += 1.0;
+            counts.on_devices += devices;
+            step.add(Some(duration.amount()));
+            input.add(wait.int().or(copy.int()).map(|_| wait.amount() + copy.amount()));
+            between.add(period.int().map(|_| (period.amount() - duration.amount()).max(0)));
+        })?;
+        for (duration, devices) in cut {
+            let share = step.get().map_or(0.0, |whole| (duration / whole).min(1.0));
+            counts.on_hosts += share;
+            counts.on_devices += share * devices;
+        }
+        let parts = [("input", input), ("between_steps", between)];
+        self.parts.extend(parts.into_iter().filter_map(|(name, mean)| Some((name.to_owned(), mean.get()?))));
+        Ok(counts)
+    }
+
+    fn read_device_time(&mut self, rows: Rows, counts: &StepCounts) -> Result<()> {
+        let (mut means, mut work) = (<[Mean; 4]>::default(), [0; 2]);
+        let columns = ["host_id", "step", "compute_ps", "exposed_collective_ps", "exposed_copy_ps", "idle_ps"];
+        rows.each("device_time", columns, |[host, step, times @ ..]| {
+            work[usize::from(step.int().is_none())] += times[..3].iter().map(|time| time.amount()).sum::<i128>();
+            let is_cut = |step| counts.incomplete.get(host.name()).is_some_and(|steps| steps.contains(&step));
+            if step.int().is_some_and(|step| !is_cut(step)) {
+                means.iter_mut().zip(times).for_each(|(mean, time)| mean.add(Some(time.amount())));
+            }
+        })?;
+        let parts = ["compute", "exposed_communication", "exposed_copies", "idle"].into_iter().zip(means);
+        self.parts.extend(parts.filter_map(|(name, mean)| Some((name.to_owned(), mean.get()?))));
+        let outside = work[1] as f64 / (work[0] + work[1]) as f64;
+        if outside > NOTABLE_OUTSIDE_SHARE {
+            let percent = 100.0 * outside;
+            self.notes.push(format!("{percent:.0}% of the work lies outside steps, and is spread over them"));
+        }
+        Ok(())
+    }
+}
+
+/// The devices' ops, or the hosts' if there are none.
+fn read_ops(rows: Rows, step_count: f64) -> Result<BTreeMap<Op, f64>> {
+    let mut signatures = HashMap::new();
+    rows.each("hlo_stats", ["program_id", "hlo_op", "hlo_text"], |[program, name, text]| {
+        if let Some(text) = text.text() {
+            signatures.entry((program.owned(), name.owned())).or_insert_with(|| signature(text));
+        }
+    })?;
+    let mut by_placement = [HashMap::<Op, i128>::new(), HashMap::new()];
+    let columns = [
+        "placement",
+        "name",
+        "category",
+        "framework_op",
+        "program_id",
+        "program_name",
+        "program_fingerprint",
+        "self_ps",
+    ];
+    rows.each("op_metrics", columns, |[placement, name, category, framework_op, id, program, fingerprint, time]| {
+        let op = Op {
+            name: name.name().to_owned(),
+            is_hlo: id.text().or(program.text()).is_some(),
+            signature: signatures.get(&(id.owned(), name.owned())).cloned(),
+            category: category.owned(),
+            // Only older versions of JAX add this scope.
+            framework_op: framework_op.text().map(|name| name.replace("/jit(main)/", "/")),
+            program: program.owned(),
+            fingerprint: fingerprint.owned(),
+        };
+        *by_placement[usize::from(placement.name() == "device")].entry(op).or_default() += time.amount();
+    })?;
+    let [host, device] = by_placement;
+    let ops = if device.is_empty() { host } else { device };
+    Ok(ops.into_iter().map(|(op, time)| (op, time as f64 / step_count)).collect())
+}
+
+pub(super) fn add(amounts: &mut Amounts, name: &str, amount: f64) {
+    *amounts.entry(name.to_owned()).or_default() += amount;
+}
+
+#[derive(Default)]
+struct Mean {
+    sum: i128,
+    count: u64,
+}
+
+impl Mean {
+    fn add(&mut self, value: Option<i128>) {
+        (self.sum, self.count) = (self.sum + value.unwrap_or(0), self.count + u64::from(value.is_some()));
+    }
+
+    fn get(&self) -> Option<f64> {
+        (self.count > 0).then(|| self.sum as f64 / self.count as f64)
+    }
+}

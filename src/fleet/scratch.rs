@@ -1,0 +1,30 @@
+//! A temporary lake, for commands that are given captures in place of one.
+
+use std::path::PathBuf;
+
+use tempfile::TempDir;
+
+use crate::error::{Doing, Result};
+use crate::flow::Runtime;
+use crate::ingest::{Progress, ingest};
+use crate::lake::{Lake, Snapshot};
+use crate::pipeline::Pipeline;
+use crate::source::{self, Rejection};
+
+/// The lake has only `tables` and lasts as long as its folder, which is returned with it.
+pub async fn ingested(
+    runtime: &Runtime,
+    paths: &[PathBuf],
+    tables: &[&str],
+    progress: Progress,
+    cancelled: impl Future<Output = ()>,
+) -> Result<(TempDir, Snapshot, Vec<Rejection>)> {
+    let mut pipeline = Pipeline::load("tools")?;
+    pipeline.tables.retain(|table| table.needs.is_empty() && !table.file_per_host || tables.contains(&table.name));
+    let found = source::discover(paths)?;
+    let folder = TempDir::with_prefix("xlake-").doing("make a temporary folder in", &std::env::temp_dir())?;
+    let mut lake = Lake::open(folder.path(), || ())?;
+    let report = ingest(runtime, &mut lake, &pipeline, found, progress, cancelled).await?;
+    let snapshot = Snapshot::open(folder.path())?;
+    Ok((folder, snapshot, report.rejected))
+}

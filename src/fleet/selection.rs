@@ -1,0 +1,88 @@
+//! The ways to name captures on the command line.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use crate::error::{Error, Result};
+use crate::lake::Snapshot;
+use crate::text::suggest;
+
+/// How many of a label's values an error lists.
+const VALUES_SHOWN: usize = 10;
+
+pub enum Selection {
+    Path(PathBuf),
+    InLake(Query),
+}
+
+pub enum Query {
+    /// A capture's id, or its start.
+    Id(String),
+    /// Keys and values, all of which a capture must have.
+    Labels(Vec<(String, String)>),
+}
+
+impl Selection {
+    /// What exists is a path, and so is what can be nothing else.
+    pub fn parse(typed: &str) -> Self {
+        let pair = |pair: &str| {
+            let (key, value) = pair.split_once('=').filter(|(key, _)| !key.contains(['/', '\\']))?;
+            Some((key.trim().to_owned(), value.trim().to_owned()))
+        };
+        let is_id = |text: &str| {
+            text.strip_prefix('c').is_some_and(|hex| !hex.is_empty() && hex.chars().all(|c| c.is_ascii_hexdigit()))
+        };
+        match typed.split(',').map(pair).collect() {
+            _ if Path::new(typed).exists() => Self::Path(typed.into()),
+            Some(pairs) => Self::InLake(Query::Labels(pairs)),
+            None if is_id(typed.trim()) => Self::InLake(Query::Id(typed.trim().to_owned())),
+            None => Self::Path(typed.into()),
+        }
+    }
+}
+
+impl Query {
+    /// At least one capture.
+    pub fn find(&self, snapshot: &Snapshot) -> Result<BTreeSet<String>> {
+        match self {
+            Self::Id(start) => by_id(snapshot, start),
+            Self::Labels(pairs) => by_labels(snapshot, pairs),
+        }
+    }
+}
+
+fn by_id(snapshot: &Snapshot, start: &str) -> Result<BTreeSet<String>> {
+    let ids: BTreeSet<_> = snapshot.manifest.captures.keys().filter(|id| id.starts_with(start)).cloned().collect();
+    match ids.len() {
+        0 => Err(format!("'{start}' is neither a path nor a capture of the lake; see `xlake show captures`")),
+        1 => Ok(ids),
+        count => Err(format!("{count} captures have an id that starts with '{start}'; give more of it")),
+    }
+    .map_err(Error::Usage)
+}
+
+fn by_labels(snapshot: &Snapshot, pairs: &[(String, String)]) -> Result<BTreeSet<String>> {
+    let mut captures = snapshot.labels(None)?;
+    let keys: BTreeSet<_> = captures.values().flat_map(|labels| labels.keys().cloned()).collect();
+    for (position, (key, value)) in pairs.iter().enumerate() {
+        if keys.is_empty() {
+            return Err(Error::Usage("the lake has no labels; set them with `xlake ingest --label KEY=VALUE`".into()));
+        } else if !keys.contains(key) {
+            return Err(Error::Usage(format!(
+                "no capture has the label '{key}'; {}",
+                suggest(key, keys.iter().map(|key| &**key))
+            )));
+        }
+        let values: BTreeSet<_> = captures.values().filter_map(|labels| labels.get(key).cloned()).collect();
+        captures.retain(|_, labels| labels.get(key) == Some(value));
+        if captures.is_empty() {
+            let among = if position > 0 { " with the labels before it" } else { "" };
+            let hint = match values.len() {
+                1..=VALUES_SHOWN => suggest(value, values.iter().map(|value| &**value)),
+                _ => "see `xlake show labels`".into(),
+            };
+            return Err(Error::Usage(format!("no capture{among} has {key}={value}; {hint}")));
+        }
+    }
+    Ok(captures.into_keys().collect())
+}
