@@ -5,7 +5,10 @@ use std::path::Path;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-#[derive(Debug, thiserror::Error)]
+const CHECK_PERMISSIONS: &str = "check the file and its permissions";
+const WAIT: &str = "the next run will try it again";
+
+#[derive(Debug, Clone, thiserror::Error)]
 pub enum Error {
     /// One input cannot be read. It is rejected and the run goes on.
     #[error("{0}")]
@@ -34,7 +37,12 @@ pub struct BadInput {
 
 impl BadInput {
     pub fn unreadable(error: impl Display, offset: Option<u64>) -> Self {
-        Self { cause: format!("cannot be read: {error}"), offset, advice: "check the file and its permissions" }
+        Self { cause: format!("cannot be read: {error}"), offset, advice: CHECK_PERMISSIONS }
+    }
+
+    /// Whether the same bytes would be refused again, whatever the flags and the permissions.
+    pub fn is_in_the_content(&self) -> bool {
+        ![CHECK_PERMISSIONS, WAIT].contains(&self.advice) && !self.advice.contains("--memory-limit")
     }
 }
 
@@ -60,6 +68,10 @@ impl Error {
 
     pub fn unreadable(error: impl Display, offset: Option<u64>) -> Self {
         Self::BadInput(Box::new(BadInput::unreadable(error, offset)))
+    }
+
+    pub fn still_changing() -> Self {
+        Self::bad_input("it changed while it was read, so it is still being written", None, WAIT)
     }
 
     pub fn bug(what: impl Display) -> Self {

@@ -1,5 +1,9 @@
 //! Helpers for what people type.
 
+use std::time::Duration;
+
+use chrono::{DateTime, NaiveDateTime, Utc};
+
 /// A hint that names the nearest of the known words, or else all of them.
 pub fn suggest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let (typed, known): (_, Vec<_>) = (typed.to_lowercase(), known.into_iter().collect());
@@ -40,6 +44,45 @@ pub fn parse_duration(typed: &str) -> Result<i128, String> {
     time.ok_or(format!("'{typed}' is not a time such as 1.5s, 200ms or 30us"))
 }
 
+/// Reads `90s`, `15m`, `12h`, `30d` or `2 weeks`. A bare number is seconds.
+pub fn parse_span(typed: &str) -> Result<Duration, String> {
+    let (number, unit) = typed.split_at(typed.find(char::is_alphabetic).unwrap_or(typed.len()));
+    let units = [
+        ("seconds", 1),
+        ("secs", 1),
+        ("minutes", 60),
+        ("mins", 60),
+        ("hours", 3600),
+        ("days", 86_400),
+        ("weeks", 604_800),
+        ("years", 31_557_600),
+    ];
+    let unit = unit.trim().to_lowercase();
+    let factor = units.into_iter().find(|(name, _)| name.starts_with(&unit)).map(|(_, seconds)| f64::from(seconds));
+    let seconds = number
+        .trim()
+        .parse::<f64>()
+        .ok()
+        .zip(if unit == "ms" { Some(1e-3) } else { factor })
+        .map(|(number, factor)| number * factor);
+    let span = seconds.filter(|seconds| (0.0..4e9).contains(seconds)).map(Duration::from_secs_f64);
+    span.ok_or(format!("'{typed}' is not a span of time such as 90s, 15m, 12h or 30d"))
+}
+
+/// Reads a date or a time, in UTC unless it says otherwise, or a span back from now.
+pub fn parse_moment(typed: &str) -> Result<DateTime<Utc>, String> {
+    let text = typed.trim().replacen(' ', "T", 1);
+    let in_utc =
+        ["", "T00:00:00", ":00"].into_iter().find_map(|rest| format!("{text}{rest}").parse::<NaiveDateTime>().ok());
+    let stated =
+        DateTime::parse_from_rfc3339(&text).ok().map(|time| time.to_utc()).or(in_utc.map(|time| time.and_utc()));
+    // A bare number, such as a year, would be seconds.
+    let ago = || Some(Utc::now() - parse_span(typed).ok().filter(|_| typed.contains(char::is_alphabetic))?);
+    stated.or_else(ago).ok_or(format!(
+        "'{typed}' is not a date such as 2025-01-31, a time such as 2025-01-31T12:00, or an age such as 30d"
+    ))
+}
+
 /// A regular expression with at least one named group.
 pub fn parse_naming_pattern(typed: &str) -> Result<regex_lite::Regex, String> {
     let pattern = regex_lite::Regex::new(typed).map_err(|error| format!("not a regular expression: {error}"))?;
@@ -70,6 +113,15 @@ mod tests {
         let sizes = ["1GiB", "1.5 kb", "2m", "4096"].map(|typed| parse_size(typed).unwrap());
         assert_eq!(sizes, [1 << 30, 1500, 2 << 20, 4096]);
         assert!(["", "-1G", "0", "GiB", "1 parsec", "1é"].iter().all(|typed| parse_size(typed).is_err()));
+    }
+
+    #[test]
+    fn spans_and_moments() {
+        let spans = ["90", "1.5m", "2 Hours", "30d", "1w", "500ms"].map(|typed| parse_span(typed).unwrap().as_millis());
+        assert_eq!(spans, [90_000, 90_000, 7_200_000, 2_592_000_000, 604_800_000, 500]);
+        let moments = ["2025-01-02", "2025-01-02 00:00", "2025-01-02T01:00:00+01:00"];
+        assert!(moments.iter().all(|typed| parse_moment(typed).unwrap().timestamp() == 1_735_776_000));
+        assert!(["2025", "-1d", "1e99d", "3 months", "2025-13-01"].iter().all(|typed| parse_moment(typed).is_err()));
     }
 
     #[test]

@@ -6,12 +6,18 @@ mod filter;
 mod fleet;
 mod hlo;
 mod ingest;
+mod inputs;
+mod labels;
+mod log;
+mod metrics;
 mod print;
 mod render;
 mod running;
 mod show;
 mod summary;
 mod tables;
+mod upkeep;
+mod writing;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -36,12 +42,15 @@ struct Arguments {
 
 #[derive(clap::Args)]
 struct Common {
-    /// The lake's folder
+    /// The lake's folder, or a gs://, s3:// or az:// URL
     #[arg(long, global = true, value_name = "DIR", default_value = "lake")]
     lake: PathBuf,
     /// Print the result as JSON
     #[arg(long, global = true)]
     json: bool,
+    /// How notes and errors are written to standard error
+    #[arg(long, global = true, value_enum, value_name = "FORMAT", default_value = "text")]
+    log_format: log::Format,
 }
 
 #[derive(Subcommand)]
@@ -59,13 +68,17 @@ enum Command {
     Hlo(hlo::Command),
     #[command(flatten)]
     Fleet(fleet::Command),
+    #[command(flatten)]
+    Upkeep(upkeep::Command),
     /// Print the stages that a pipeline runs
     Explain(explain::Arguments),
 }
 
 pub fn run() -> ExitCode {
     let Arguments { command, common } = Arguments::parse();
+    log::set_format(common.log_format);
     let outcome = match command {
+        Command::Upkeep(command) => upkeep::run(command, &common),
         Command::Ingest(arguments) => ingest::run(arguments, &common),
         Command::Export(arguments) => export::run(arguments, &common),
         Command::Hlo(command) => hlo::run(command, &common),
@@ -79,7 +92,7 @@ pub fn run() -> ExitCode {
         Err(Error::OutputClosed) => ExitCode::SUCCESS,
         Err(error) => {
             let message = error.to_string();
-            print::note(&format!("error: {}", message.lines().map(print::safe).collect::<Vec<_>>().join("\n")));
+            log::error(&message);
             if common.json {
                 // The error is on standard error already, whatever becomes of this.
                 let _ = print::json(&serde_json::json!({ "error": message }));

@@ -21,9 +21,9 @@ pub fn json(value: &impl serde::Serialize) -> Result<()> {
     result(&safe_json(serde_json::to_string_pretty(value).map_err(Error::bug)?))
 }
 
-/// To standard error. There is nowhere to report that this failed.
+/// To standard error.
 pub fn note(text: &str) {
-    let _ = writeln!(io::stderr(), "{text}");
+    super::log::note(text);
 }
 
 /// Control characters, and the marks that reorder the text around them.

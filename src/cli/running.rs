@@ -5,15 +5,15 @@ use std::process::ExitCode;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Value, json};
 
-use super::print;
+use super::log;
 use crate::error::{Error, Result};
-use crate::flow::Runtime;
+use crate::flow::{Runtime, stop};
 use crate::ingest::Progress;
 use crate::source::Rejection;
 use crate::text;
 
 const MIN_MEMORY_LIMIT: usize = 16 << 20;
-const SOME_REJECTED: u8 = 3;
+pub const SOME_REJECTED: u8 = 3;
 
 #[derive(clap::Args)]
 pub struct Resources {
@@ -38,40 +38,38 @@ impl Resources {
         let driver = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::bug)?;
         let style =
             ProgressStyle::with_template("{wide_bar} {bytes} of {total_bytes}, {elapsed}").map_err(Error::bug)?;
-        let bar = ProgressBar::no_length().with_style(style);
+        let bar = if log::is_json() { ProgressBar::hidden() } else { ProgressBar::no_length().with_style(style) };
         let shown = bar.clone();
         let progress = Progress::new(move |done, total| {
             shown.set_length(total);
             shown.set_position(done);
         });
         let outcome = driver.block_on(work(&runtime, progress));
+        // A download that an error cut off is not waited for.
+        driver.shutdown_background();
         bar.finish_and_clear();
         Ok((runtime, outcome?))
     }
 }
 
 pub async fn stop_signal() {
-    #[cfg(unix)]
-    let terminated =
-        async { tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate()).ok()?.recv().await };
-    #[cfg(not(unix))]
-    let terminated = async { None::<()> };
-    tokio::select! {
-        Ok(()) = tokio::signal::ctrl_c() => {}
-        Some(()) = terminated => {}
-        else => std::future::pending().await,
-    }
+    let _ = stop::listen();
+    let _ = stop::unless_asked(std::future::pending::<Result<()>>()).await;
 }
 
 /// Names each on standard error, and returns the exit status that they call for.
 pub fn report_rejections(rejections: &[Rejection]) -> ExitCode {
     for rejection in rejections {
-        print::note(&print::safe(&format!("rejected {}: {}", rejection.path.display(), rejection.reason)));
+        let message = format!("rejected {}: {}", rejection.path.display(), rejection.reason);
+        log::warn("file_rejected", &message, rejection_as_json(rejection));
     }
     ExitCode::from(if rejections.is_empty() { 0 } else { SOME_REJECTED })
 }
 
 pub fn rejections_as_json(rejections: &[Rejection]) -> Value {
-    let object = |Rejection { path, reason }: &Rejection| json!({ "path": path.to_string_lossy(), "cause": reason.cause, "byte_offset": reason.offset, "advice": reason.advice });
-    rejections.iter().map(object).collect()
+    rejections.iter().map(rejection_as_json).collect()
+}
+
+fn rejection_as_json(Rejection { path, reason, .. }: &Rejection) -> Value {
+    json!({ "path": path.to_string_lossy(), "cause": reason.cause, "byte_offset": reason.offset, "advice": reason.advice })
 }

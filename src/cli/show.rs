@@ -7,7 +7,7 @@ use super::filter::{Condition, SortKey};
 use super::render::{Format, Renderer};
 use super::{Common, print};
 use crate::error::{Error, Result};
-use crate::lake::{Cell, Manifest, Table, read_rows};
+use crate::lake::{Cell, Snapshot, Table};
 
 const DEFAULT_TABLE_ROWS: usize = 20;
 /// Sorted rows and the rows of a table are held in memory.
@@ -76,8 +76,8 @@ pub fn run(arguments: Arguments, common: &Common) -> Result<()> {
     let format = if common.json { Format::Json } else { arguments.format };
     let query = Query::parse(&arguments, format).map_err(Error::Usage)?;
     let limit = arguments.limit.unwrap_or(if format == Format::Table { DEFAULT_TABLE_ROWS } else { usize::MAX });
-    let manifest = Manifest::read(&common.lake)?;
-    if manifest.files_of(query.table).next().is_none() {
+    let snapshot = Snapshot::open(&common.lake)?;
+    if snapshot.manifest.files_of(query.table).next().is_none() {
         let (lake, table) = (common.lake.display(), query.table.name);
         return Err(Error::Failed(format!(
             "the lake at {lake} has no table {table}; ingest with a pipeline that writes it"
@@ -92,32 +92,27 @@ pub fn run(arguments: Arguments, common: &Common) -> Result<()> {
         held.sort_by(|a, b| query.order(a, b));
         held.truncate(limit);
     };
-    for file in manifest.files_of(query.table) {
-        let flow = read_rows(&common.lake.join(&file.path), &names, |cell| {
-            if !query.conditions.iter().zip(row_width..).all(|(condition, at)| condition.holds(&cell(at))) {
-                return Ok(ControlFlow::Continue(()));
-            }
-            matched += 1;
-            if (keys > 0 || format == Format::Table) && matched.min(limit) > MAX_HELD_ROWS {
-                let advice = "lower --limit, narrow it with --where, or use DuckDB";
-                return Err(Error::Usage(format!("show sorts or lays out at most {MAX_HELD_ROWS} rows; {advice}")));
-            }
-            let row = || (0..row_width).map(cell).collect::<Vec<_>>();
-            match keys {
-                0 if matched > limit => return Ok(ControlFlow::Break(())),
-                0 => renderer.add(&row())?,
-                _ if held.len() > limit.saturating_mul(2).max(1024) => {
-                    held.push(row());
-                    keep_best(&mut held);
-                }
-                _ => held.push(row()),
-            }
-            Ok(ControlFlow::Continue(()))
-        })?;
-        if flow.is_break() {
-            break;
+    snapshot.read_rows(query.table, None, &names, |cell| {
+        if !query.conditions.iter().zip(row_width..).all(|(condition, at)| condition.holds(&cell(at))) {
+            return Ok(ControlFlow::Continue(()));
         }
-    }
+        matched += 1;
+        if (keys > 0 || format == Format::Table) && matched.min(limit) > MAX_HELD_ROWS {
+            let advice = "lower --limit, narrow it with --where, or use DuckDB";
+            return Err(Error::Usage(format!("show sorts or lays out at most {MAX_HELD_ROWS} rows; {advice}")));
+        }
+        let row = || (0..row_width).map(cell).collect::<Vec<_>>();
+        match keys {
+            0 if matched > limit => return Ok(ControlFlow::Break(())),
+            0 => renderer.add(&row())?,
+            _ if held.len() > limit.saturating_mul(2).max(1024) => {
+                held.push(row());
+                keep_best(&mut held);
+            }
+            _ => held.push(row()),
+        }
+        Ok(ControlFlow::Continue(()))
+    })?;
     keep_best(&mut held);
     held.iter().try_for_each(|row| renderer.add(&row[keys..]))?;
     renderer.finish()?;

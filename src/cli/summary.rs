@@ -6,18 +6,21 @@ use super::print::{count, duration, safe, shortened};
 use crate::ingest::{CaptureReport, Report};
 use crate::pipeline::Pipeline;
 
-const CAPTURES_SHOWN: usize = 3;
+pub const CAPTURES_SHOWN: usize = 3;
 const FINDINGS_SHOWN: usize = 4;
 
-pub fn describe(report: &Report, pipeline: &Pipeline, lake: &Path, seconds: f64) -> String {
+/// `latest` holds the last few of the captures, and `warnings` counts those of the rest.
+pub fn describe(
+    report: &Report,
+    (latest, warnings): (&[CaptureReport], u64),
+    pipeline: &Pipeline,
+    lake: &Path,
+    seconds: f64,
+) -> String {
     let mut lines = Vec::new();
-    let (earlier, latest) = report.ingested.split_at(report.ingested.len().saturating_sub(CAPTURES_SHOWN));
     latest.iter().for_each(|capture| lines.extend(describe_capture(capture).into_iter().chain([String::new()])));
-    if !earlier.is_empty() {
-        let findings =
-            earlier.iter().flat_map(|capture| &capture.diagnostics).filter(|finding| finding.severity != "info");
-        let (captures, warnings) =
-            (count(earlier.len() as u64, "earlier capture"), count(findings.count() as u64, "warning"));
+    if let earlier @ 1.. = report.ingested.len().saturating_sub(latest.len()) {
+        let (captures, warnings) = (count(earlier as u64, "earlier capture"), count(warnings, "warning"));
         lines.push(format!(
             "Not shown: {captures}, with {warnings}. See `xlake show captures` and `xlake show diagnostics`."
         ));
@@ -25,14 +28,19 @@ pub fn describe(report: &Report, pipeline: &Pipeline, lake: &Path, seconds: f64)
     let lake_name = safe(&lake.to_string_lossy());
     let mut total =
         format!("Ingested {} into {lake_name} in {seconds:.2} s", count(report.ingested.len() as u64, "capture"));
-    if !report.unchanged.is_empty() {
-        total += &format!("; {} already there", report.unchanged.len());
+    let others = [
+        (&report.unchanged, "already there"),
+        (&report.relabelled, "of those labelled"),
+        (&report.forgotten, "left out as forgotten"),
+    ];
+    for (ids, what) in others.into_iter().filter(|(ids, _)| !ids.is_empty()) {
+        total += &format!("; {} {what}", ids.len());
     }
     if !report.rejected.is_empty() {
         total += &format!("; rejected {}", count(report.rejected.len() as u64, "file"));
     }
     lines.push(total + ".");
-    lines.extend(next_queries(report, pipeline, &lake_name));
+    lines.extend(next_queries(report, latest, pipeline, &lake_name));
     lines.join("\n")
 }
 
@@ -86,8 +94,8 @@ fn describe_capture(capture: &CaptureReport) -> Vec<String> {
     lines
 }
 
-fn next_queries(report: &Report, pipeline: &Pipeline, lake: &str) -> Vec<String> {
-    let has_ops = report.ingested.is_empty() || report.ingested.iter().any(|capture| !capture.top_ops.is_empty());
+fn next_queries(report: &Report, latest: &[CaptureReport], pipeline: &Pipeline, lake: &str) -> Vec<String> {
+    let has_ops = latest.is_empty() || latest.iter().any(|capture| !capture.top_ops.is_empty());
     let (table, columns, order) = match pipeline.tables.iter().any(|table| table.name == "op_metrics") {
         _ if report.ingested.is_empty() && report.unchanged.is_empty() => ("diagnostics", "path, message", "path"),
         true if has_ops => ("op_metrics", "host, device, name, self_ps", "self_ps"),

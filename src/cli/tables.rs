@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::{Common, print};
 use crate::error::{Error, Result};
-use crate::lake::{Column, Manifest, Table};
+use crate::lake::{Column, Snapshot, Table};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -18,9 +18,9 @@ pub fn run(arguments: Arguments, common: &Common) -> Result<()> {
         arguments.tables.iter().map(|name| Table::find(name)).collect::<Result<Vec<_>, _>>().map_err(Error::Usage)?;
     let tables = if named.is_empty() { Table::all().iter().collect() } else { named };
     // The tables can be listed before there is a lake, but a lake that was asked for has to exist.
-    let manifest =
-        if common.lake == *"lake" { Manifest::read_if_any(&common.lake)? } else { Some(Manifest::read(&common.lake)?) };
-    let rows = |table: &Table| manifest.as_ref()?.files_of(table).map(|file| file.rows).reduce(|a, b| a + b);
+    let lake =
+        if common.lake == *"lake" { Snapshot::open_if_any(&common.lake)? } else { Some(Snapshot::open(&common.lake)?) };
+    let rows = |table: &Table| lake.as_ref()?.manifest.files_of(table).map(|file| file.rows).reduce(|a, b| a + b);
     if common.json {
         let column = |column: &Column| json!({ "name": column.name, "type": column.kind.sql_name(), "unit": column.unit(), "nullable": !column.required, "about": column.about });
         let table = |table: &&Table| {

@@ -13,10 +13,10 @@ pub use xprof::Tool;
 use crate::error::{Error, Result};
 use crate::flow::{Graph, Input, Runtime};
 use crate::ingest::host::{Reading, run_sorted};
-use crate::ingest::{Progress, batch_bytes, identify};
+use crate::ingest::{Progress, batch_bytes, sort};
 use crate::lake::{HostEntry, Manifest};
 use crate::pipeline::Pipeline;
-use crate::source::{self, Rejection, Source};
+use crate::source::{Inputs, Rejection, Source};
 use crate::text::suggest;
 
 pub enum Format {
@@ -49,7 +49,7 @@ pub struct Outcome {
 struct Member {
     name: String,
     entry: HostEntry,
-    path: PathBuf,
+    source: Source,
 }
 
 /// What every format needs while it runs.
@@ -73,7 +73,7 @@ impl Export {
             return Err(Error::Usage(format!("{} is one of the inputs; write to another file", self.output.display())));
         }
         let members = self.members(runtime, sources, &mut rejected).await?;
-        progress.set_total(members.iter().map(|member| member.entry.size).sum());
+        progress.add_to_total(members.iter().map(|member| member.entry.size).sum());
         let mut exporter =
             Exporter { job: self, runtime, progress, outcome: Outcome { rejected, ..Outcome::default() } };
         match &self.format {
@@ -98,10 +98,11 @@ impl Export {
             return Err(Error::Usage(format!("there is no host '{unknown}'; {hint}")));
         }
         sources.retain(|source| self.hosts.is_empty() || self.hosts.iter().any(|name| is_named(source, name)));
-        let mut captures = identify(runtime, &Manifest::default(), &sources, rejected).await?;
+        let sorted = sort(runtime, &Manifest::default(), &Inputs::default(), &sources, false).await?;
+        let mut captures = sorted.updates;
+        rejected.extend(sorted.rejections);
         if captures.len() > 1 {
-            let folders =
-                captures.values().take(3).map(|capture| capture.hosts[0].1.display().to_string()).collect::<Vec<_>>();
+            let folders = captures.values().take(3).map(|capture| capture.hosts[0].1.address()).collect::<Vec<_>>();
             let (count, folders) = (captures.len(), folders.join(", "));
             return Err(Error::Usage(format!(
                 "an export takes one capture, and these files form {count}, as with {folders}; name one's folder or files"
@@ -110,9 +111,13 @@ impl Export {
         let mut hosts = captures.pop_first().ok_or_else(|| nothing_readable(rejected))?.1.hosts;
         hosts.sort_by(|a, b| (&a.0.host, &a.0.rank).cmp(&(&b.0.host, &b.0.rank)));
         let alike = hosts.chunk_by(|a, b| (&a.0.host, &a.0.rank) == (&b.0.host, &b.0.rank));
-        let members = alike.flat_map(|hosts| hosts.iter().enumerate()).map(|(repeat, (entry, path))| {
+        let members = alike.flat_map(|hosts| hosts.iter().enumerate()).map(|(repeat, (entry, source))| {
             let number = if repeat == 0 { String::new() } else { format!("#{}", repeat + 1) };
-            Member { name: ranked_name(&entry.host, &entry.rank) + &number, entry: entry.clone(), path: path.clone() }
+            Member {
+                name: ranked_name(&entry.host, &entry.rank) + &number,
+                entry: entry.clone(),
+                source: source.clone(),
+            }
         });
         Ok(members.collect())
     }
@@ -137,11 +142,17 @@ impl Exporter<'_> {
             progress: self.progress.share(member.entry.size),
             ..Reading::default()
         };
-        let read =
-            async { run_sorted(self.runtime, Reading { data: source::open(&member.path)?, ..reading }, build).await };
+        let read = async {
+            run_sorted(
+                self.runtime,
+                Reading { data: member.source.open(&self.runtime.context("open")).await?, ..reading },
+                build,
+            )
+            .await
+        };
         match read.await {
             Err(Error::BadInput(reason)) => {
-                self.outcome.rejected.push(source::explain(&member.path, *reason));
+                self.outcome.rejected.push(member.source.reject(*reason));
                 Ok(None)
             }
             outcome => outcome.map(Some),

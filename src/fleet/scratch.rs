@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use tempfile::TempDir;
 
-use crate::error::{Doing, Result};
+use crate::error::{Doing, Error, Result};
 use crate::flow::Runtime;
-use crate::ingest::{Progress, ingest};
+use crate::ingest::{Progress, Request, ingest};
 use crate::lake::{Lake, Snapshot};
 use crate::pipeline::Pipeline;
 use crate::source::{self, Rejection};
@@ -21,10 +21,16 @@ pub async fn ingested(
 ) -> Result<(TempDir, Snapshot, Vec<Rejection>)> {
     let mut pipeline = Pipeline::load("tools")?;
     pipeline.tables.retain(|table| table.needs.is_empty() && !table.file_per_host || tables.contains(&table.name));
-    let found = source::discover(paths)?;
+    let found = source::list(paths, &Default::default())?;
     let folder = TempDir::with_prefix("xlake-").doing("make a temporary folder in", &std::env::temp_dir())?;
     let mut lake = Lake::open(folder.path(), || ())?;
-    let report = ingest(runtime, &mut lake, &pipeline, found, progress, cancelled).await?;
+    let request = Request { pipeline: &pipeline, force: false, progress, on_capture: &drop };
+    let (report, outcome) = tokio::select! {
+        biased;
+        () = cancelled => return Err(Error::Interrupted),
+        ingested = ingest(runtime, &mut lake, &request, found) => ingested,
+    };
+    outcome.and_then(|()| lake.commit())?;
     let snapshot = Snapshot::open(folder.path())?;
     Ok((folder, snapshot, report.rejected))
 }

@@ -11,9 +11,11 @@ mod records;
 mod runtime;
 mod sorter;
 mod spill;
+pub mod stop;
 
 pub use graph::{Graph, Input, Outlet, Output, StageBuilder, StagePlan};
 pub use memory::{Account, Reservation};
+pub use pool::wait_for;
 pub use records::{IdTable, Records};
 pub use runtime::{Context, Rows, Runtime, StageReport};
 pub use sorter::{Keyed, Sorted, Sorter};

@@ -44,3 +44,8 @@ impl Pool {
         async move { answer.await.unwrap_or_else(|_| Err(Error::bug("the thread pool stopped"))) }
     }
 }
+
+/// Runs work that waits for a disk or a network, on a thread that is not the pool's.
+pub async fn wait_for<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(Error::bug)?
+}

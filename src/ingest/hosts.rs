@@ -1,20 +1,21 @@
 //! Gets each host of a capture, from its file or from the lake's cache, and says what is amiss with those files.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
+use tokio::sync::Semaphore;
 
 use super::capture::hosts_at_once;
 use super::host::{self, Reading};
 use super::plan::{CaptureJob, HostJob, lacking};
 use super::progress::Progress;
 use crate::error::{Error, Result};
-use crate::flow::{Context, Graph, Input, Outlet};
+use crate::flow::{Context, Graph, Input, Outlet, wait_for};
 use crate::lake::{HostEntry, Staging, StateCache};
-use crate::source::{self, Rejection};
+use crate::source::{Rejection, Source};
 use crate::stages::diagnostic::Kind;
 use crate::stages::quality::Doubt;
 use crate::tables::Host;
@@ -27,6 +28,8 @@ pub struct Workplace {
     pub batch_bytes: u64,
     pub progress: Progress,
     pub rejections: Rc<RefCell<Vec<Rejection>>>,
+    /// Bounds the hosts that are being read, over all the captures that are under way.
+    pub readers: Option<Rc<Semaphore>>,
 }
 
 pub fn hosts_stage(graph: &mut Graph, job: Rc<CaptureJob>, workplace: Workplace) -> Outlet<Arc<Host>> {
@@ -50,58 +53,71 @@ async fn get_host(cx: &Context, job: &CaptureJob, host: &HostJob, workplace: &Wo
     let (tables, progress) = (lacking(&host.entry, &job.tables), workplace.progress.share(host.entry.size));
     let from_cache = async |entry: &HostEntry| {
         let (cache, entry, parts) = (workplace.cache.clone(), entry.clone(), job.parts());
-        cx.compute(move || {
-            Ok(cache.load(&entry).filter(|state| state.has(&parts)).map(|state| Host {
-                entry,
-                state,
-                new_files: Vec::new(),
-            }))
-        })
-        .await
+        let host = |entry, state| Host { entry, state, new_files: Vec::new() };
+        wait_for(move || Ok(cache.load(&entry)?.filter(|state| state.has(&parts)).map(|state| host(entry, state))))
+            .await
     };
-    if host.is_stored_as_it_is()
+    if host.is_stored_as_it_is
         && tables.is_empty()
         && let Some(host) = from_cache(&host.entry).await?
     {
         return Ok(Some(host));
     }
-    let reading = Reading {
-        capture_id: job.id.clone(),
-        entry: host.entry.clone(),
-        data: Default::default(),
-        parts: job.parts(),
-        reads_twice: tables.iter().any(|table| table.name == "events"),
-        tables,
-        batch_bytes: workplace.batch_bytes,
-        sorts_lines: false,
-        staging: workplace.staging.clone(),
-        progress,
-    };
     let read = async {
-        // A file that was not among the inputs may have changed unseen, and its rows would then mix two versions.
-        if !host.was_given {
-            source::check_unchanged(&host.path, host.entry.size, &host.entry.version)?;
-        }
-        let path = host.path.clone();
-        let data = cx.compute(move || source::open(&path)).await?;
-        host::run_sorted(cx.runtime(), Reading { data, ..reading }, host::graph).await
+        let _turn = futures::future::OptionFuture::from(workplace.readers.as_deref().map(Semaphore::acquire)).await;
+        let source = match (&host.source, host.entry.clone()) {
+            (Some(source), _) => source.clone(),
+            (None, entry) => wait_for(move || find_unchanged(&entry)).await?,
+        };
+        let reading = Reading {
+            capture_id: job.id.clone(),
+            entry: host.entry.clone(),
+            data: source.open(cx).await?,
+            parts: job.parts(),
+            reads_twice: tables.iter().any(|table| table.name == "events"),
+            tables,
+            batch_bytes: workplace.batch_bytes,
+            staging: workplace.staging.clone(),
+            progress,
+            ..Reading::default()
+        };
+        let host = host::run_sorted(cx.runtime(), reading, host::graph).await?;
+        source.check_unchanged().map(|()| host)
     };
     let reason = match read.await {
         Ok(host) => {
+            let (encoded, host) = cx.compute(move || Ok((StateCache::encode(&host.entry, &host.state)?, host))).await?;
             let cache = workplace.cache.clone();
-            return cx.compute(move || cache.store(&host.entry, &host.state).map(|()| Some(host))).await;
+            return wait_for(move || cache.store(&host.entry, encoded).map(|()| Some(host))).await;
         }
         Err(Error::BadInput(reason)) => *reason,
         Err(error) => return Err(error),
     };
-    let rejection = source::explain(&host.path, reason);
-    let cause = format!("its capture cannot be redone without {} ({})", host.entry.address, rejection.reason.cause);
-    if host.was_given {
-        workplace.rejections.borrow_mut().push(rejection);
-    }
+    let cause = format!("its capture cannot be redone without {} ({})", host.entry.address, reason.cause);
+    workplace.rejections.borrow_mut().extend(host.source.as_ref().map(|source| source.reject(reason)));
     let Some(stored) = &host.stored else { return Ok(None) };
     let advice = "the lake keeps the capture as it was; put that file back, or ingest into a new lake";
     from_cache(stored).await?.map(Some).ok_or(Error::bad_input(cause, None, advice))
+}
+
+/// A file that was not among the inputs may have changed unseen, and its rows would then mix two versions.
+fn find_unchanged(host: &HostEntry) -> Result<Source> {
+    let mut source = Source::at(host.archive.as_ref().unwrap_or(&host.address))?;
+    if let Some(name) = host.archive.as_ref().and_then(|archive| host.address.get(archive.len() + 1..)) {
+        source = source.known_members(&[(name.to_owned(), host.size, 0)], &Default::default()).remove(0);
+    }
+    if host.has_stamp(&source.stamp) {
+        Ok(source)
+    } else {
+        Err(Error::bad_input("it has changed", None, "ingest it too"))
+    }
+}
+
+/// The addresses of the capture's files that are not among `read`.
+pub fn unreadable_files(job: &CaptureJob, read: &[Host]) -> BTreeSet<String> {
+    let mut read = read.iter().map(|host| &host.entry.host_id).peekable();
+    let damaged = job.hosts.iter().filter(|host| read.next_if_eq(&&host.entry.host_id).is_none());
+    damaged.map(|host| &host.entry.address).chain(&job.unreadable_files).cloned().collect()
 }
 
 /// The hosts with only the summaries of their states, and the doubts about each.
@@ -129,10 +145,7 @@ pub async fn gather(job: &CaptureJob, mut arriving: Input<Arc<Host>>) -> (Vec<Ho
         let message = || format!("host {} has the same content, so totals count it twice", hosts[first].entry.host);
         doubts.extend((first != position).then(|| (Some(position), Kind::Copy.says(message()))));
     }
-    let mut read = hosts.iter().map(|host| &host.entry.host_id).peekable();
-    let damaged =
-        job.hosts.iter().filter(|host| read.next_if_eq(&&host.entry.host_id).is_none()).map(|host| &host.entry.address);
     let missing = |address| (None, Kind::MissingHost.says(format!("{address} was rejected, so totals lack that host")));
-    doubts.extend(job.unreadable_files.iter().chain(damaged).map(missing));
+    doubts.extend(unreadable_files(job, &hosts).into_iter().map(missing));
     (hosts, doubts)
 }

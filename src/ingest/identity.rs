@@ -4,149 +4,86 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use chrono::DateTime;
-use futures::{StreamExt, TryStreamExt, stream};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::neighbours::{Member, Neighbours};
-use crate::error::{BadInput, Error, Result};
-use crate::flow::Runtime;
 use crate::lake::{HostEntry, Manifest};
-use crate::source::{self, Place, Probe, Rejection, Source};
+use crate::source::{Inputs, Layout, Place, Source};
 
 /// The files of this run that belong to one capture.
 #[derive(Default)]
 pub struct Update {
     pub date: String,
     pub root: String,
-    /// Each with where to read it. An address may have lost bytes that are not text.
-    pub hosts: Vec<(HostEntry, PathBuf)>,
+    /// Each with where to read it, which may be a twin of the file at its address.
+    pub hosts: Vec<(HostEntry, Source)>,
     /// The addresses of its files that could not be read.
     pub unreadable: BTreeSet<String>,
 }
 
-/// Sorts the files into captures. Those that cannot be read are added to `rejections`.
-pub async fn identify(
-    runtime: &Runtime,
-    manifest: &Manifest,
-    sources: &[Source],
-    rejections: &mut Vec<Rejection>,
-) -> Result<BTreeMap<String, Update>> {
-    let (cx, mut identities) = (runtime.context("identify"), Identities::new(manifest));
-    // A file and its twin have one folder and one host name. The one that the lake has, else the first, stands for both.
-    let mut taken = HashMap::new();
-    let mut changed = Vec::new();
-    for source in sources {
-        match identities.add_if_unchanged(source) {
-            Some(fingerprint) => drop(taken.insert(slot(&source.place), (fingerprint, source.path.clone()))),
-            None => changed.push(source.clone()),
-        }
-    }
-    cx.count_rows(changed.len());
-    let probes = stream::iter(changed).map(|source| {
-        move || match source::probe(&source.path) {
-            Ok(probe) => Ok(Ok((describe(&source, probe), source))),
-            Err(Error::BadInput(reason)) => Ok(Err(source::explain(&source.path, *reason))),
-            Err(error) => Err(error),
-        }
-    });
-    let (mut probes, mut probed) = (cx.compute_each(probes), Vec::new());
-    while let Some(outcome) = probes.try_next().await? {
-        let Ok((host, source)) = outcome.map_err(|rejection| rejections.push(rejection)) else { continue };
-        let (fingerprint, first) =
-            taken.entry(slot(&source.place)).or_insert((host.fingerprint.clone(), source.path.clone()));
-        if *first == source.path {
-            probed.push((host, source));
-        } else if *fingerprint != host.fingerprint {
-            let cause = format!("it differs from {}, which has the same host name", first.display());
-            rejections.push(Rejection {
-                path: source.path,
-                reason: BadInput { cause, offset: None, advice: "rename one of them" },
-            });
-        }
-    }
-    identities.add(probed);
-    for Rejection { path, .. } in rejections.iter() {
-        // A host is not missing if its twin was read, or if the lake has its rows from before the file was spoiled.
-        let place = Some(Place::of(path))
-            .filter(|place| !taken.contains_key(&slot(place)) && !identities.by_slot.contains_key(&slot(place)));
-        if let Some(update) =
-            place.and_then(|place| identities.capture_at(place)).and_then(|id| identities.updates.get_mut(&id))
-        {
-            update.unreadable.insert(path.to_string_lossy().into_owned());
-        }
-    }
-    Ok(identities.updates)
-}
-
-/// The capture that each of these unreadable files would belong to.
-pub fn captures_of_unreadable(manifest: &Manifest, rejections: &[Rejection]) -> Vec<Option<String>> {
-    if rejections.is_empty() {
-        return Vec::new();
-    }
-    let mut identities = Identities::new(manifest);
-    identities.add(Vec::new());
-    rejections.iter().map(|rejection| identities.capture_at(Place::of(&rejection.path))).collect()
-}
-
-type Slot = (PathBuf, String);
+pub type Slot = (PathBuf, String);
 /// A capture's id, and one of its hosts.
 type Known<'a> = (&'a String, &'a HostEntry);
 
-fn slot(place: &Place) -> Slot {
+/// A file and its compressed twin have one folder and one host name.
+pub fn slot(place: &Place) -> Slot {
     (place.folder.clone(), place.host.clone())
 }
 
-struct Identities<'a> {
+pub struct Identities<'a> {
     manifest: &'a Manifest,
-    by_slot: HashMap<Slot, Known<'a>>,
+    inputs: &'a Inputs,
+    layout: &'a Layout,
+    /// By the slot's hash, which takes a fraction of its memory.
+    by_slot: HashMap<u64, Known<'a>>,
     by_content: HashMap<&'a str, Vec<Known<'a>>>,
     /// The hosts that this run has a file for.
     seen: HashSet<String>,
-    /// By run root.
-    neighbours: HashMap<PathBuf, Neighbours>,
-    updates: BTreeMap<String, Update>,
+    /// By run root, or by what the flags make one capture.
+    neighbours: HashMap<(bool, PathBuf), Neighbours>,
+    pub updates: BTreeMap<String, Update>,
+    pub twins: Vec<HostEntry>,
+}
+
+fn slot_hash(place: &Place) -> u64 {
+    xxh3_64(&[place.folder.as_os_str().as_encoded_bytes(), b"\0", place.host.as_bytes()].concat())
 }
 
 impl<'a> Identities<'a> {
-    fn new(manifest: &'a Manifest) -> Self {
-        let (mut by_slot, mut by_content) = (HashMap::new(), HashMap::<_, Vec<_>>::new());
+    pub fn new(manifest: &'a Manifest, inputs: &'a Inputs) -> Self {
+        let (mut by_slot, mut by_content, layout) =
+            (HashMap::new(), HashMap::<_, Vec<_>>::new(), &inputs.search.layout);
         for known @ (_, host) in all_hosts(manifest) {
-            by_slot.insert(slot(&Place::of(Path::new(&host.address))), known);
+            by_slot.insert(slot_hash(&layout.place(host.address.as_ref())), known);
             by_content.entry(&*host.fingerprint).or_default().push(known);
         }
-        Self {
-            manifest,
-            by_slot,
-            by_content,
-            seen: HashSet::new(),
-            neighbours: HashMap::new(),
-            updates: BTreeMap::new(),
-        }
+        let (seen, neighbours, updates, twins) = Default::default();
+        Self { manifest, inputs, layout, by_slot, by_content, seen, neighbours, updates, twins }
+    }
+
+    pub fn at(&self, place: &Place) -> Option<Known<'a>> {
+        self.by_slot.get(&slot_hash(place)).copied()
     }
 
     /// Adds the file if the lake has it as it is, which needs no look inside it. Returns its fingerprint then.
-    fn add_if_unchanged(&mut self, source: &Source) -> Option<String> {
-        let (capture_id, host) = *self.by_slot.get(&slot(&source.place))?;
-        let is_same = host.address == source.path.to_string_lossy()
-            && host.size == source.size
-            && host.version == source.modified_unix_ns.to_string();
+    pub fn add_if_unchanged(&mut self, source: &Source) -> Option<String> {
+        let (capture_id, host) = self.at(&source.place)?;
+        let is_same = host.address == source.path.to_string_lossy() && host.has_stamp(&source.stamp);
         is_same.then(|| self.record(capture_id, host.clone(), source)).map(|()| host.fingerprint.clone())
     }
 
-    fn add(&mut self, probed: Vec<(HostEntry, Source)>) {
+    /// The neighbours of `other_places` are found too, for [`Self::capture_at`].
+    pub fn add(&mut self, probed: Vec<(HostEntry, Source)>, other_places: &[Place]) {
         let new_content: HashMap<_, _> =
-            probed.iter().map(|(host, source)| (slot(&source.place), host.fingerprint.clone())).collect();
-        let has_left = |known: &HostEntry| match new_content.get(&slot(&Place::of(Path::new(&known.address)))) {
+            probed.iter().map(|(host, source)| (slot_hash(&source.place), host.fingerprint.clone())).collect();
+        let (inputs, layout) = (self.inputs, self.layout);
+        let has_left = |known: &HostEntry| match new_content.get(&slot_hash(&layout.place(known.address.as_ref()))) {
             Some(fingerprint) => *fingerprint != known.fingerprint,
-            None => Path::new(&known.address).try_exists().is_ok_and(|exists| !exists),
+            None => inputs.has_left(known.archive.as_ref().unwrap_or(&known.address)),
         };
         // In this order: files that were only touched, files that moved or were renamed, and files whose content changed.
         let mut rest = self.match_known(probed, |identities, host, source| {
-            identities
-                .by_slot
-                .get(&slot(&source.place))
-                .copied()
-                .filter(|(_, known)| known.fingerprint == host.fingerprint)
+            identities.at(&source.place).filter(|(_, known)| known.fingerprint == host.fingerprint)
         });
         for may_be_renamed in [false, true] {
             rest = self.match_known(rest, |identities, host, _| {
@@ -158,14 +95,14 @@ impl<'a> Identities<'a> {
                 alike.find(|(_, known)| !identities.seen.contains(&known.host_id) && has_left(known)).copied()
             });
         }
-        rest = self.match_known(rest, |identities, _, source| identities.by_slot.get(&slot(&source.place)).copied());
-        let unseen = all_hosts(self.manifest).filter(|(_, host)| !self.seen.contains(&host.host_id));
-        for (capture_id, host) in unseen
-            .chain(self.updates.iter().flat_map(|(id, update)| update.hosts.iter().map(move |(host, _)| (id, host))))
-        {
-            let member = Member::of(host);
-            self.neighbours.entry(member.place.root.clone()).or_default().enrol(capture_id, member);
-        }
+        // Outside a time folder, new content in place of a forgotten file is another profiling.
+        rest = self.match_known(rest, |identities, _, source| {
+            identities
+                .at(&source.place)
+                .filter(|(id, _)| source.place.is_session_folder || identities.manifest.captures.contains_key(*id))
+        });
+        self.drop_archived_twins(&mut rest);
+        self.find_neighbours(rest.iter().map(|(_, source)| &source.place).chain(other_places));
         self.add_unknown(rest);
     }
 
@@ -188,27 +125,65 @@ impl<'a> Identities<'a> {
         files
     }
 
+    /// An archive that was made of a folder, or unpacked into one, holds the same hosts and not more of them.
+    fn drop_archived_twins(&mut self, files: &mut Vec<(HostEntry, Source)>) {
+        let mut archives = HashMap::new();
+        files.retain(|(host, source)| {
+            let is_twin = |(_, known): &&Known| known.host == host.host && known.archive != host.archive;
+            let known = self.by_content.get(&*host.fingerprint).and_then(|alike| alike.iter().find(is_twin)).copied();
+            if let Some((capture_id, known)) = known.filter(|(_, known)| !self.seen.contains(&known.host_id)) {
+                self.record(capture_id, known.clone(), source);
+            }
+            let first = archives.entry((host.fingerprint.clone(), host.host.clone())).or_insert(host.archive.clone());
+            let is_new = known.is_none() && *first == host.archive;
+            self.twins.extend((!is_new).then(|| host.clone()));
+            is_new
+        });
+    }
+
+    fn find_neighbours<'p>(&mut self, places: impl Iterator<Item = &'p Place>) {
+        self.neighbours.extend(places.map(|place| (place.neighbourhood(), Neighbours::new(self.layout.gap_seconds))));
+        let unseen = all_hosts(self.manifest).filter(|(_, host)| !self.seen.contains(&host.host_id));
+        let given = self.updates.iter().flat_map(|(id, update)| update.hosts.iter().map(move |(host, _)| (id, host)));
+        for (capture_id, host) in unseen.chain(given).take(if self.neighbours.is_empty() { 0 } else { usize::MAX }) {
+            let member = Member::of(host, self.layout);
+            // A file that joins a forgotten capture is never read, so it takes a time to show that it belongs there.
+            if (member.has_a_time() || !self.manifest.forgotten.contains_key(capture_id))
+                && let Some(neighbours) = self.neighbours.get_mut(&member.place.neighbourhood())
+            {
+                neighbours.enrol(capture_id, member);
+            }
+        }
+    }
+
     fn add_unknown(&mut self, mut files: Vec<(HostEntry, Source)>) {
-        let mut host_ids: HashSet<_> = all_hosts(self.manifest).map(|(_, host)| host.host_id.clone()).collect();
-        let mut first_with_content: HashMap<_, _> =
-            all_hosts(self.manifest).map(|(id, host)| (host.fingerprint.clone(), id.clone())).collect();
+        let known_ids: HashSet<_> = all_hosts(self.manifest).map(|(_, host)| &host.host_id).collect();
+        let (mut first_with_content, manifest) = (HashMap::new(), self.manifest);
         files.sort_by_cached_key(|(host, Source { place, path, .. })| {
             (place.folder_time, place.folder.clone(), host.start_unix_ns, path.clone())
         });
-        for unit in files.chunk_by(|(_, a), (_, b)| a.place.is_session_folder && a.place.folder == b.place.folder) {
+        for unit in files.chunk_by(|(_, a), (_, b)| a.place.stays_with(&b.place)) {
             let (members, (first, source)): (Vec<_>, _) =
-                (unit.iter().map(|(host, _)| Member::of(host)).collect(), &unit[0]);
-            let neighbours = self.neighbours.entry(source.place.root.clone()).or_default();
-            let is_free = |id: &String| !self.manifest.captures.contains_key(id) && !self.updates.contains_key(id);
+                (unit.iter().map(|(host, _)| Member::of(host, self.layout)).collect(), &unit[0]);
+            let Some(neighbours) = self.neighbours.get_mut(&source.place.neighbourhood()) else { continue };
+            let is_free = |id: &String| {
+                !manifest.captures.contains_key(id)
+                    && !manifest.forgotten.contains_key(id)
+                    && !self.updates.contains_key(id)
+            };
             let capture_id = neighbours
                 .nearest(&members)
                 .map_or_else(|| free_id('c', &first.fingerprint, &first.address, is_free), str::to_owned);
             members.into_iter().for_each(|member| neighbours.enrol(&capture_id, member));
             for (host, source) in unit {
                 let name = format!("{capture_id}/{}/{}", host.rank.as_deref().unwrap_or_default(), host.host);
-                let host_id = free_id('h', &name, &host.address, |id| !host_ids.contains(id));
-                host_ids.insert(host_id.clone());
-                let original = first_with_content.entry(host.fingerprint.clone()).or_insert(capture_id.clone());
+                let host_id =
+                    free_id('h', &name, &host.address, |id| !known_ids.contains(id) && !self.seen.contains(id));
+                let mut alike = self.by_content.get(&*host.fingerprint).into_iter().flatten();
+                let known = alike.find(|(id, known)| known.copy_of.is_none() && manifest.captures.contains_key(*id));
+                let original = first_with_content
+                    .entry(&host.fingerprint)
+                    .or_insert(known.map_or(&capture_id, |known| known.0).clone());
                 let copy_of = Some(original.clone()).filter(|original| *original != capture_id);
                 self.record(&capture_id, HostEntry { host_id, copy_of, ..host.clone() }, source);
             }
@@ -218,40 +193,27 @@ impl<'a> Identities<'a> {
     fn record(&mut self, capture_id: &str, host: HostEntry, source: &Source) {
         let update = self.updates.entry(capture_id.to_owned()).or_insert_with(|| {
             let day = |ns| DateTime::from_timestamp_nanos(ns).date_naive();
-            let date = host
-                .start_unix_ns
-                .map(day)
-                .or(source.place.folder_time.map(|time| time.date()))
-                .unwrap_or(day(source.modified_unix_ns));
-            let date = self.manifest.captures.get(capture_id).map_or(date.to_string(), |capture| capture.date.clone());
-            Update { date, root: source.place.root.to_string_lossy().into_owned(), ..Update::default() }
+            let date = host.start_unix_ns.map(day).or(source.place.folder_time.map(|time| time.date()));
+            let date = date.unwrap_or(day(source.stamp.modified_unix_ns)).to_string();
+            let known = self.manifest.captures.get(capture_id).or(self.manifest.forgotten.get(capture_id));
+            let root = self.layout.place(Path::new(&host.address)).root.to_string_lossy().into_owned();
+            Update { date: known.map_or(date, |capture| capture.date.clone()), root, ..Update::default() }
         });
         self.seen.insert(host.host_id.clone());
-        update.hosts.push((host, source.path.clone()));
+        update.hosts.push((host, source.clone()));
     }
 
-    fn capture_at(&self, place: Place) -> Option<String> {
-        let known = self.by_slot.get(&slot(&place)).map(|(id, _)| id.as_str());
-        known.or_else(|| self.neighbours.get(&place.root)?.nearest_by_path(place)).map(str::to_owned)
+    /// The capture that a file which cannot be read would belong to.
+    pub fn capture_at(&self, place: &Place) -> Option<String> {
+        let known = self.at(place).map(|(id, _)| id.as_str());
+        known.or_else(|| self.neighbours.get(&place.neighbourhood())?.nearest_by_path(place.clone())).map(str::to_owned)
     }
 }
 
+/// Those of live captures come last, so that they win a slot.
 fn all_hosts(manifest: &Manifest) -> impl Iterator<Item = Known<'_>> {
-    manifest.captures.iter().flat_map(|(id, capture)| capture.hosts.iter().map(move |host| (id, host)))
-}
-
-fn describe(source: &Source, probe: Probe) -> HostEntry {
-    HostEntry {
-        host: source.place.host.clone(),
-        rank: source.place.rank.clone(),
-        address: source.path.to_string_lossy().into_owned(),
-        size: source.size,
-        version: source.modified_unix_ns.to_string(),
-        fingerprint: format!("{:016x}", probe.fingerprint),
-        start_unix_ns: probe.clock.start_unix_ns,
-        stop_unix_ns: probe.clock.stop_unix_ns,
-        ..HostEntry::default()
-    }
+    let captures = manifest.forgotten.iter().chain(&manifest.captures);
+    captures.flat_map(|(id, capture)| capture.hosts.iter().map(move |host| (id, host)))
 }
 
 /// A hash of `name`, so that the same files get the same ids in any lake. If that is taken, the address is hashed too.

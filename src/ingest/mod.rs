@@ -1,22 +1,28 @@
 //! One run of `ingest`: finds the files, sorts them into captures, runs the graphs, and commits.
 
+mod batches;
 mod capture;
+mod dry_run;
 mod events;
 pub mod host;
 mod hosts;
 mod identity;
+mod labels;
 mod neighbours;
 mod plan;
 mod progress;
+mod record;
 mod report;
 mod run;
+mod sorting;
 mod stages;
 mod write;
 
-pub use identity::identify;
+pub use dry_run::{Planned, dry_run};
 pub use progress::Progress;
 pub use report::{CaptureReport, Report};
-pub use run::{batch_bytes, ingest};
+pub use run::{Request, batch_bytes, ingest};
+pub use sorting::sort;
 pub use stages::Stages;
 
 use crate::flow::StagePlan;

@@ -4,11 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
 use crate::lake::HostEntry;
-use crate::source::Place;
-
-/// Hosts of one profiling start, and name their folders, within this many seconds of each other.
-const NEAR_SECONDS: i64 = 30;
-const NEAR_NS: i64 = NEAR_SECONDS * 1_000_000_000;
+use crate::source::{Layout, Place};
 
 /// What decides whether two files are of one profiling.
 pub struct Member {
@@ -19,9 +15,13 @@ pub struct Member {
 }
 
 impl Member {
-    pub fn of(host: &HostEntry) -> Self {
+    pub fn of(host: &HostEntry, layout: &Layout) -> Self {
         let window = host.start_unix_ns.map(|start| (start, host.stop_unix_ns.unwrap_or(start).max(start)));
-        Self { place: Place::of(Path::new(&host.address)), window, fingerprint: host.fingerprint.clone() }
+        Self { place: layout.place(Path::new(&host.address)), window, fingerprint: host.fingerprint.clone() }
+    }
+
+    pub fn has_a_time(&self) -> bool {
+        self.place.group.is_none() && (self.window.is_some() || self.place.is_session_folder)
     }
 
     fn folder_seconds(&self) -> Option<i64> {
@@ -55,6 +55,7 @@ impl Outline {
 /// The captures of one run root. Numbers are positions in `captures`.
 #[derive(Default)]
 pub struct Neighbours {
+    near_seconds: i64,
     captures: Vec<Outline>,
     by_id: HashMap<String, usize>,
     by_folder: HashMap<PathBuf, BTreeSet<usize>>,
@@ -66,6 +67,10 @@ pub struct Neighbours {
 }
 
 impl Neighbours {
+    pub fn new(near_seconds: i64) -> Self {
+        Self { near_seconds, ..Self::default() }
+    }
+
     pub fn enrol(&mut self, capture_id: &str, member: Member) {
         let number = *self.by_id.entry(capture_id.to_owned()).or_insert(self.captures.len());
         if number == self.captures.len() {
@@ -89,7 +94,10 @@ impl Neighbours {
 
     /// For the new files of one session folder, which stay together, or for one file of another folder.
     pub fn nearest(&self, files: &[Member]) -> Option<&str> {
-        let first = files.first()?;
+        let (first, near_ns) = (files.first()?, self.near_seconds * 1_000_000_000);
+        if first.place.group.is_some() {
+            return self.captures.first().map(|capture| &*capture.id);
+        }
         if first.place.is_session_folder
             && let Some(number) = self.by_folder.get(&first.place.folder).and_then(BTreeSet::first)
         {
@@ -98,11 +106,11 @@ impl Neighbours {
         // Each candidate comes with how weak the evidence for it is.
         let mut candidates = BTreeSet::new();
         if let Some(window) = files.iter().filter_map(|file| file.window).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))) {
-            let starts = (window.0.saturating_sub(self.longest_ns).saturating_sub(NEAR_NS), 0)
-                ..=(window.1.saturating_add(NEAR_NS), usize::MAX);
+            let starts = (window.0.saturating_sub(self.longest_ns).saturating_sub(near_ns), 0)
+                ..=(window.1.saturating_add(near_ns), usize::MAX);
             for (_, number) in self.by_start.range(starts) {
                 let capture = &self.captures[*number];
-                let reach = if capture.is_in_plain_folder && !first.place.is_session_folder { NEAR_NS } else { 0 };
+                let reach = if capture.is_in_plain_folder && !first.place.is_session_folder { near_ns } else { 0 };
                 let gap = capture.window.map(|other| gap_ns(window, other)).filter(|gap| *gap <= reach);
                 candidates.extend(gap.map(|gap| (i64::from(gap > 0), *number)));
             }
@@ -110,7 +118,8 @@ impl Neighbours {
             candidates.extend(self.timeless.iter().map(|number| (1, *number)));
         }
         if let Some(seconds) = first.folder_seconds() {
-            let near = self.by_folder_time.range((seconds - NEAR_SECONDS, 0)..=(seconds + NEAR_SECONDS, usize::MAX));
+            let near =
+                self.by_folder_time.range((seconds - self.near_seconds, 0)..=(seconds + self.near_seconds, usize::MAX));
             candidates.extend(near.map(|(other, number)| (2 + (other - seconds).abs(), *number)));
         }
         let mut captures = candidates.into_iter().map(|(_, number)| &self.captures[number]);

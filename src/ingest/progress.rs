@@ -18,8 +18,8 @@ impl Progress {
         Self(Some(Rc::new(Tracker { done: Cell::new(0), total: Cell::new(0), show: Box::new(show) })))
     }
 
-    pub fn set_total(&self, bytes: u64) {
-        self.0.iter().for_each(|tracker| tracker.total.set(bytes));
+    pub fn add_to_total(&self, bytes: u64) {
+        self.0.iter().for_each(|tracker| tracker.total.set(tracker.total.get() + bytes));
     }
 
     pub fn share(&self, bytes: u64) -> Rc<Share> {

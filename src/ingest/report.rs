@@ -1,12 +1,13 @@
 //! What a run did, for the summary at its end.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
 use super::capture::CaptureOutput;
 use super::plan::CaptureJob;
+use crate::lake::upkeep::Counts;
 use crate::source::Rejection;
 use crate::stages::combine::CombinedOps;
 use crate::stages::percent;
@@ -16,10 +17,35 @@ const TOP_OPS: usize = 5;
 
 #[derive(Default)]
 pub struct Report {
-    pub ingested: Vec<CaptureReport>,
-    /// The ids of captures that the lake had already.
-    pub unchanged: Vec<String>,
+    /// The ids of the captures that were written.
+    pub ingested: BTreeSet<String>,
+    /// Of those that the lake had already, some of which may have been given labels.
+    pub unchanged: BTreeSet<String>,
+    pub relabelled: BTreeSet<String>,
+    /// Of those that were left out because they were forgotten.
+    pub forgotten: BTreeSet<String>,
+    /// Files that no earlier run rejected as they are now.
     pub rejected: Vec<Rejection>,
+    /// The address of each other one, with why it was rejected.
+    pub still_rejected: Vec<(String, String)>,
+    pub files_found: u64,
+    pub files_read: u64,
+    pub input_bytes: u64,
+}
+
+impl Report {
+    pub fn counts(&self) -> Counts {
+        let count = |count: usize| Some(count as u64);
+        Counts {
+            captures_changed: count(self.ingested.union(&self.relabelled).count()),
+            captures_unchanged: count(self.unchanged.difference(&self.relabelled).count()),
+            files_found: Some(self.files_found),
+            files_read: Some(self.files_read),
+            files_rejected: count(self.rejected.len()),
+            files_still_rejected: count(self.still_rejected.len()),
+            input_bytes: Some(self.input_bytes),
+        }
+    }
 }
 
 #[derive(Serialize)]

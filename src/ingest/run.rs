@@ -1,163 +1,191 @@
-//! Takes a run's files from discovery to their commit.
+//! Takes a run's files from their listing to their commit, a batch at a time.
 
-use std::collections::{HashMap, HashSet};
-use std::path::Path;
+use std::collections::BTreeSet;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use super::capture::{self, CaptureOutput};
-use super::hosts::Workplace;
-use super::identity::{captures_of_unreadable, identify};
-use super::plan::CaptureJob;
-use super::{CaptureReport, Progress, Report};
-use crate::error::{Error, Result};
-use crate::flow::Runtime;
-use crate::lake::{CaptureEntry, Lake, RejectedEntry, Table, TableWriter};
-use crate::pipeline::Pipeline;
-use crate::source::{Place, Rejection, Source};
-use crate::tables::{Host, bookkeeping};
+use futures::{StreamExt, stream};
+use tokio::sync::Semaphore;
 
-/// A commit rewrites the manifest, so one covers all the captures that finish in this time.
+use super::batches::Batches;
+use super::capture::{self, CaptureOutput, hosts_at_once};
+use super::hosts::Workplace;
+use super::labels::Labeller;
+use super::plan::{CaptureJob, HostJob};
+use super::sorting::{Sorted, sort};
+use super::{CaptureReport, Progress, Report, record};
+use crate::error::{BadInput, Error, Result};
+use crate::flow::{Runtime, stop};
+use crate::lake::upkeep::{MissingFiles, write_rejections};
+use crate::lake::{Lake, Table};
+use crate::pipeline::Pipeline;
+use crate::source::{Inputs, Listing, Rejection, Source};
+
+/// Within a batch, a commit covers all the captures that finish in this time.
 const COMMIT_INTERVAL: Duration = Duration::from_secs(5);
+
+pub struct Request<'a> {
+    pub pipeline: &'a Pipeline,
+    /// Reads every file again, and brings back what was forgotten.
+    pub force: bool,
+    pub progress: Progress,
+    pub on_capture: &'a dyn Fn(CaptureReport),
+}
 
 /// The batches between a host's stages should take a small part of the limit.
 pub fn batch_bytes(runtime: &Runtime, pipeline: &Pipeline) -> u64 {
     pipeline.batch_bytes.min(runtime.memory_limit() / (64 * (runtime.threads() + 8))) as u64
 }
 
-/// Stops early, with whatever is finished committed, when `cancelled` resolves.
+/// The last commit is the caller's. After an error or a signal it still keeps every finished capture.
 pub async fn ingest(
     runtime: &Runtime,
     lake: &mut Lake,
-    pipeline: &Pipeline,
-    (sources, rejections): (Vec<Source>, Vec<Rejection>),
-    progress: Progress,
-    cancelled: impl Future<Output = ()>,
-) -> Result<Report> {
-    let batch_bytes = batch_bytes(runtime, pipeline);
-    let (staging, cache) = (lake.staging.clone(), lake.state_cache());
-    let workplace =
-        Workplace { staging, cache, batch_bytes, progress, rejections: std::rc::Rc::new(rejections.into()) };
-    let mut report = Report::default();
-    let outcome = tokio::select! {
-        biased;
-        () = cancelled => Err(Error::Interrupted),
-        outcome = ingest_captures(runtime, lake, pipeline, &sources, &workplace, &mut report) => outcome,
+    request: &Request<'_>,
+    listing: Listing,
+) -> (Report, Result<()>) {
+    let workplace = Workplace {
+        staging: lake.staging.clone(),
+        cache: lake.state_cache(),
+        batch_bytes: batch_bytes(runtime, request.pipeline),
+        progress: request.progress.clone(),
+        rejections: Rc::default(),
+        readers: Some(Rc::new(Semaphore::new(hosts_at_once(runtime)))),
     };
-    report.rejected = workplace.rejections.take();
+    let Listing { sources, rejections, inputs } = listing;
+    let mut run = Run { runtime, lake, request, inputs: &inputs, workplace, report: Report::default() };
+    let outcome = stop::unless_asked(run.all(sources, rejections)).await;
+    let mut report = run.report;
+    report.unchanged.retain(|id| !report.ingested.contains(id));
     report.rejected.sort_by(|a, b| a.path.cmp(&b.path));
-    let outcome = outcome.and_then(|()| record_rejections(lake, &sources, &report.rejected));
-    let tables: &[_] = if outcome.is_ok() { &pipeline.tables } else { &[] };
-    outcome.and(lake.commit(tables)).map(|()| report)
+    report.still_rejected.sort();
+    (report, outcome)
 }
 
-async fn ingest_captures(
-    runtime: &Runtime,
-    lake: &mut Lake,
-    pipeline: &Pipeline,
-    sources: &[Source],
-    workplace: &Workplace,
-    report: &mut Report,
-) -> Result<()> {
-    let mut jobs = Vec::new();
-    let mut rejections = workplace.rejections.take();
-    let updates = identify(runtime, &lake.manifest, sources, &mut rejections).await?;
-    workplace.rejections.replace(rejections);
-    for (id, update) in updates {
-        match CaptureJob::plan(&id, update, pipeline, lake)? {
-            Some(job) => jobs.push(job),
-            None => report.unchanged.push(id),
+struct Run<'a> {
+    runtime: &'a Runtime,
+    lake: &'a mut Lake,
+    request: &'a Request<'a>,
+    inputs: &'a Inputs,
+    workplace: Workplace,
+    report: Report,
+}
+
+impl Run<'_> {
+    async fn all(&mut self, sources: Vec<Source>, rejections: Vec<Rejection>) -> Result<()> {
+        let (search, missing) = (&self.inputs.search, MissingFiles::find(self.lake)?);
+        if missing.drop_ownerless(self.lake) {
+            write_rejections(self.lake)?;
         }
-    }
-    jobs.sort_by(|a, b| (&a.date, &a.root).cmp(&(&b.date, &b.root)));
-    workplace.progress.set_total(jobs.iter().flat_map(|job| &job.hosts).map(|host| host.entry.size).sum());
-    let mut last_commit = Instant::now();
-    for job in jobs {
-        let (graph, output) = capture::graph(job.clone(), workplace.clone());
-        match graph.run(runtime).await {
-            Ok(()) => {
-                let mut output = output.only().await?;
-                let mut labels = TableWriter::new(Table::named("labels"), lake.staging.clone());
-                bookkeeping::labels(&mut labels, &job.id, &job.labels)?;
-                output.tables.extend(labels.finish()?);
-                report.ingested.extend(record_capture(lake, &job, output));
+        record::drop_gone(self.lake, self.inputs)?;
+        record::unlistable(self.lake, rejections, self.inputs, &mut self.report)?;
+        let (mut batches, mut is_first) =
+            (Batches::new(sources, self.lake.manifest(), search, self.request.force), true);
+        self.request.progress.add_to_total(batches.waiting_bytes());
+        while let Some(sources) = batches.next(self.lake.manifest(), search) {
+            // A capture's rows can be replaced only once they are committed.
+            if !std::mem::take(&mut is_first) && self.lake.has_changes() {
+                self.lake.commit()?;
             }
-            Err(Error::BadInput(reason)) => {
-                let mut rejections = workplace.rejections.borrow_mut();
-                let given = job
-                    .hosts
-                    .iter()
-                    .filter(|host| host.was_given && !rejections.iter().any(|other| other.path == host.path));
-                let mut refused: Vec<_> = given.collect();
-                if refused.iter().any(|host| !host.is_stored_as_it_is()) {
-                    refused.retain(|host| !host.is_stored_as_it_is());
-                }
-                rejections.extend(
-                    refused.into_iter().map(|host| Rejection { path: host.path.clone(), reason: (*reason).clone() }),
-                );
+            let mut members = self.batch(sources, &missing).await?;
+            search.narrow(&mut members);
+            self.request.progress.add_to_total(members.iter().map(|member| member.stamp.size).sum());
+            batches.put_first(members);
+            stop::check()?;
+        }
+        self.lake.keep_readable(self.request.pipeline.tables.iter().copied());
+        self.lake.keep_readable(Table::all().iter().filter(|table| table.of_lake));
+        Ok(())
+    }
+
+    /// Returns the members of the archives among the files.
+    async fn batch(&mut self, sources: Vec<Source>, missing: &MissingFiles) -> Result<Vec<Source>> {
+        let Request { pipeline, force, progress, .. } = self.request;
+        let mut sorted = sort(self.runtime, self.lake.manifest(), self.inputs, &sources, *force).await?;
+        let given: BTreeSet<_> = sources.iter().map(Source::address).collect();
+        self.report.files_found += (given.len() - sorted.archives.len()) as u64;
+        missing.drop_those_of(self.lake, sorted.updates.keys());
+        record::twins_and_archives(self.lake, &given, &sorted);
+        let (mut labeller, mut jobs) = (Labeller::new(self.lake, pipeline, &sorted.updates, *force)?, Vec::new());
+        for (id, update) in std::mem::take(&mut sorted.updates) {
+            if !force && self.lake.manifest().forgotten.contains_key(&id) {
+                record::forgotten(self.lake, &id, update);
+                self.report.forgotten.insert(id);
+            } else if let Some(job) = CaptureJob::plan(&id, update, pipeline, self.lake.manifest(), self.inputs, *force)
+            {
+                jobs.push(job);
+            } else {
+                self.report.relabelled.extend(labeller.label(self.lake, &id)?.then(|| id.clone()));
+                self.report.unchanged.insert(id);
             }
-            Err(error) => return Err(error),
         }
-        if last_commit.elapsed() > COMMIT_INTERVAL {
-            lake.commit(&pipeline.tables)?;
-            last_commit = Instant::now();
-        }
+        let to_read: u64 = jobs.iter().flat_map(|job| &job.hosts).map(|host| host.entry.size).sum();
+        drop(progress.share(sources.into_iter().map(|source| source.stamp.size).sum::<u64>().saturating_sub(to_read)));
+        jobs.sort_by(|a, b| (&a.date, &a.root).cmp(&(&b.date, &b.root)));
+        self.captures(jobs, &mut labeller, &mut sorted).await?;
+        let members = sorted.archives.iter().flat_map(|(_, members)| members.clone()).collect();
+        record::rejections(self.lake, &given, sorted, self.inputs, &mut self.report).map(|()| members)
     }
-    Ok(())
-}
 
-/// `None` if every file of the capture was rejected.
-fn record_capture(lake: &mut Lake, job: &CaptureJob, output: CaptureOutput) -> Option<CaptureReport> {
-    let hosts = Some(&output.capture.hosts).filter(|hosts| !hosts.is_empty())?;
-    let report = CaptureReport::new(job, &output);
-    let stored = lake.manifest.captures.remove(&job.id).unwrap_or_default();
-    let mut kept: HashMap<_, _> =
-        stored.files.into_iter().filter_map(|file| Some(((file.host_id.clone()?, file.table.clone()), file))).collect();
-    let mut files = Vec::new();
-    for Host { entry, new_files, .. } in hosts {
-        files.extend(entry.tables.keys().filter_map(|table| match new_files.iter().find(|(name, _)| name == table) {
-            Some((_, written)) => Some(lake.place(written.clone()?, &job.date, &job.id, Some(&entry.host_id))),
-            None => kept.remove(&(entry.host_id.clone(), table.clone())),
-        }));
-    }
-    files.extend(output.tables.into_iter().map(|written| lake.place(written, &job.date, &job.id, None)));
-    let entry = CaptureEntry {
-        date: job.date.clone(),
-        root: job.root.clone(),
-        hosts: hosts.iter().map(|host| host.entry.clone()).collect(),
-        tables: job.tables.iter().map(|table| (table.name.to_owned(), table.version)).collect(),
-        options: job.options.clone(),
-        unreadable_files: job.unreadable_files.clone(),
-        files,
-    };
-    lake.manifest.captures.insert(job.id.clone(), entry);
-    Some(report)
-}
-
-/// Rejected files share one file of `diagnostics`. A file leaves it when it can be read, or is gone.
-fn record_rejections(lake: &mut Lake, sources: &[Source], rejections: &[Rejection]) -> Result<()> {
-    let mut rejected = lake.manifest.rejected.clone();
-    let given: HashSet<_> = sources.iter().map(|source| source.path.to_string_lossy()).collect();
-    rejected.retain(|address, _| !given.contains(&**address) && Path::new(address).try_exists().unwrap_or(true));
-    let captures = captures_of_unreadable(&lake.manifest, rejections);
-    for (Rejection { path, reason }, capture_id) in rejections.iter().zip(captures) {
-        let entry = RejectedEntry {
-            capture_id,
-            host: Place::of(path).host,
-            byte_offset: reason.offset,
-            message: reason.to_string(),
+    /// Small captures leave the threads idle between their stages, so several run at once.
+    async fn captures(&mut self, jobs: Vec<CaptureJob>, labeller: &mut Labeller, sorted: &mut Sorted) -> Result<()> {
+        let (runtime, workplace, mut last_commit) = (self.runtime, self.workplace.clone(), Instant::now());
+        let run = async |job: CaptureJob| {
+            let workplace = Workplace { rejections: Rc::default(), ..workplace.clone() };
+            let (graph, output) = capture::graph(job.clone(), workplace.clone());
+            let output = async {
+                graph.run(runtime).await?;
+                output.only().await
+            }
+            .await;
+            (job, output, workplace.rejections.take())
         };
-        rejected.insert(path.to_string_lossy().into_owned(), entry);
+        let mut finished = stream::iter(jobs).map(&run).buffered(hosts_at_once(runtime) + 1);
+        while let Some((job, output, mut rejections)) = finished.next().await {
+            match output {
+                Ok(output) => self.finish(&job, output, labeller)?,
+                Err(Error::BadInput(reason)) => rejections.extend(held_back(&job, &rejections, &reason)),
+                Err(error) => return Err(error),
+            }
+            if self.lake.manifest().captures.contains_key(&job.id) {
+                let addresses = rejections.iter().map(|rejection| rejection.path.to_string_lossy().into_owned());
+                sorted.captures_of_unreadable.extend(addresses.map(|address| (address, job.id.clone())));
+            }
+            sorted.rejections.append(&mut rejections);
+            if last_commit.elapsed() > COMMIT_INTERVAL {
+                self.lake.commit()?;
+                last_commit = Instant::now();
+            }
+        }
+        Ok(())
     }
-    let is_intact = lake.manifest.files.iter().all(|file| file.rows == 0 || lake.folder().join(&file.path).exists());
-    if rejected == lake.manifest.rejected && is_intact {
-        return Ok(());
+
+    fn finish(&mut self, job: &CaptureJob, output: CaptureOutput, labeller: &mut Labeller) -> Result<()> {
+        if output.capture.hosts.is_empty() {
+            return Ok(());
+        }
+        let taken: BTreeSet<_> =
+            output.capture.hosts.iter().map(|host| (&host.entry.host_id, &host.entry.version)).collect();
+        let is_read =
+            |host: &&HostJob| !host.is_stored_as_it_is && taken.contains(&(&host.entry.host_id, &host.entry.version));
+        let sizes: Vec<_> = job.hosts.iter().filter(is_read).map(|host| host.entry.size).collect();
+        let report = CaptureReport::new(job, &output);
+        self.lake.all_or_nothing(|lake| record::capture(lake, job, output))?;
+        self.lake.keep_readable(job.tables.iter().copied());
+        labeller.label(self.lake, &job.id)?;
+        self.report.files_read += sizes.len() as u64;
+        self.report.input_bytes += sizes.iter().sum::<u64>();
+        self.report.ingested.insert(job.id.clone());
+        (self.request.on_capture)(report);
+        Ok(())
     }
-    let mut writer = TableWriter::new(Table::named("diagnostics"), lake.staging.clone());
-    bookkeeping::rejections(&mut writer, &rejected)?;
-    let today = chrono::Utc::now().date_naive().to_string();
-    let file = writer.finish()?.map(|written| lake.place(written, &today, "rejected", None));
-    lake.manifest.files.retain(|file| file.table != "diagnostics");
-    lake.manifest.files.extend(file);
-    lake.manifest.rejected = rejected;
-    Ok(())
+}
+
+/// The files that would have changed a capture which cannot be redone.
+fn held_back(job: &CaptureJob, rejected: &[Rejection], reason: &BadInput) -> Vec<Rejection> {
+    let given = job.hosts.iter().filter_map(|host| Some((host.is_stored_as_it_is, host.source.as_ref()?)));
+    let given: Vec<_> = given.filter(|(_, source)| !rejected.iter().any(|other| other.path == source.path)).collect();
+    let has_news = given.iter().any(|(is_stored, _)| !is_stored);
+    let refused = given.into_iter().filter(|(is_stored, _)| !(has_news && *is_stored));
+    refused.map(|(_, source)| Rejection::for_now(source.path.clone(), reason.clone())).collect()
 }

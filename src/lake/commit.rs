@@ -1,205 +1,242 @@
-//! The one writer of a lake: its lease, its commits, and recovery from a commit that was cut short.
+//! The one writer of a lake: its commits, and recovery from a commit that was cut short.
 
-use std::collections::BTreeSet;
-use std::fs::{self, File, TryLockError};
-use std::io::{BufWriter, ErrorKind};
-use std::path::{Path, PathBuf};
+use std::collections::{BTreeSet, HashSet};
+use std::hash::{BuildHasher, RandomState};
+use std::io::{BufWriter, Write};
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::manifest::is_inside;
-use super::{CONTROL_FOLDER, FileEntry, Manifest, Staging, StateCache, Table, TableFile, Written};
+use super::changes::Changes;
+use super::home::Home;
+use super::lease::Lease;
+use super::manifest::{self, FORMAT_VERSION, is_inside};
+use super::{Manifest, Snapshot, Staging, StateCache, Table};
 use crate::error::{Doing, Error, Result};
+use crate::source::store::Condition;
+
+/// A lake in a folder has one intent. In a bucket each writer has its own, since one may outlive its lease.
+pub(super) const INTENTS: [&str; 2] = ["_xlake/intent.json", "_xlake/intents"];
 
 pub struct Lake {
-    folder: PathBuf,
-    /// The system gives the lease back when the process ends, however it ends.
-    _lease: File,
+    /// Its manifest is what the next commit will make live.
+    pub(super) snapshot: Snapshot,
     pub staging: Staging,
-    /// What the next commit will make live.
-    pub manifest: Manifest,
-    committed: Manifest,
-    arriving: Vec<(Written, String)>,
+    /// Tells this run from every other.
+    pub writer: String,
+    pub(super) changes: Changes,
+    /// The tables that must be left with at least one file.
+    pub(super) tables: BTreeSet<&'static str>,
+    pub(super) next_number: u32,
+    condition: Condition,
+    /// After a failure, memory and storage may disagree, so nothing more is committed.
+    is_broken: bool,
+    _lease: Lease,
 }
 
 /// Written before a commit touches the table folders, and removed after.
 #[derive(Serialize, Deserialize)]
-struct Intent {
+pub(super) struct Intent {
     generation: u64,
-    added: Vec<String>,
-    removed: Vec<String>,
+    pub added: Vec<String>,
+    pub removed: Vec<String>,
 }
 
 impl Lake {
-    /// Waits for any other writer, after calling `on_wait`.
-    pub fn open(folder: &Path, on_wait: impl FnOnce()) -> Result<Self> {
-        if folder.to_string_lossy().contains("://") {
-            return Err(Error::Usage(format!("{} is a URL; a lake has to be a local folder", folder.display())));
+    /// Makes the lake if there is none. Waits for any other writer, after calling `on_wait`.
+    pub fn open(address: &Path, on_wait: impl FnOnce()) -> Result<Self> {
+        let home = Home::at(address)?;
+        if !has_manifest(&home)? {
+            check_is_new(&home)?;
         }
-        check_is_lake_or_new(folder)?;
-        let control = folder.join(CONTROL_FOLDER);
-        fs::create_dir_all(&control).doing("create the lake at", folder)?;
-        let lease = take_lease(&control.join("lease"), on_wait)?;
-        let stored = Manifest::read_if_any(folder)?;
-        let (manifest, staging_folder) = (stored.clone().unwrap_or_default(), control.join("staging"));
-        ignore_missing(fs::remove_dir_all(&staging_folder)).doing("clear", &staging_folder)?;
-        fs::create_dir(&staging_folder).doing("create", &staging_folder)?;
-        let (staging, committed) = (Staging::new(staging_folder), manifest.clone());
-        let lake =
-            Self { folder: folder.to_owned(), _lease: lease, staging, manifest, committed, arriving: Vec::new() };
-        match stored {
-            Some(_) => lake.settle()?,
-            None => lake.replace_json(&Manifest::path(folder), &lake.manifest)?,
-        }
-        Ok(lake)
+        Self::lease(home, on_wait)
     }
 
-    pub fn folder(&self) -> &Path {
-        &self.folder
+    pub fn open_existing(address: &Path, on_wait: impl FnOnce()) -> Result<Self> {
+        let home = Home::at(address)?;
+        if has_manifest(&home)? { Self::lease(home, on_wait) } else { Err(home.no_lake()) }
+    }
+
+    fn lease(home: Home, on_wait: impl FnOnce()) -> Result<Self> {
+        let writer =
+            format!("r{:016x}", RandomState::new().hash_one((std::time::SystemTime::now(), std::process::id())));
+        let lease = match &home.bucket {
+            Some((bucket, prefix)) => {
+                Lease::of_object(bucket.clone(), format!("{prefix}_xlake/lease"), &writer, on_wait)?
+            }
+            None => {
+                std::fs::create_dir_all(home.address_of("_xlake")).doing("create the lake at", &home.address)?;
+                Lease::of_file(&home.address_of("_xlake/lease"), on_wait)?
+            }
+        };
+        let (manifest, condition) = Manifest::read(&home)?.unwrap_or((Manifest::default(), Condition::Absent));
+        manifest.refuse_newer_tables()?;
+        let staging =
+            if home.bucket.is_some() { Staging::temporary() } else { Staging::at(home.address_of("_xlake/staging")) }?;
+        let names: BTreeSet<_> = manifest.live_files().map(|file| &*file.table).collect();
+        let mut lake = Self {
+            tables: Table::all().iter().map(|table| table.name).filter(|name| names.contains(name)).collect(),
+            next_number: manifest.captures.values().map(|capture| capture.number + 1).max().unwrap_or(0),
+            snapshot: Snapshot { home, manifest },
+            staging,
+            writer,
+            changes: Changes::default(),
+            condition,
+            is_broken: false,
+            _lease: lease,
+        };
+        if lake.manifest().format_version == 0 {
+            lake.switch_manifest()?;
+        }
+        lake.recover().map(|()| lake)
+    }
+
+    pub fn manifest(&self) -> &Manifest {
+        &self.snapshot.manifest
+    }
+
+    /// For what is recorded beside the files.
+    pub fn edit_manifest(&mut self) -> &mut Manifest {
+        self.changes.is_edited = true;
+        &mut self.snapshot.manifest
+    }
+
+    /// It can read only what is committed, so read before you change.
+    pub fn snapshot(&self) -> &Snapshot {
+        &self.snapshot
     }
 
     pub fn state_cache(&self) -> StateCache {
-        StateCache::new(self.folder.join(CONTROL_FOLDER).join("states"), self.staging.clone())
+        StateCache::new(self.snapshot.home.clone(), self.staging.clone())
     }
 
-    /// Gives a file its place. It becomes live at the next commit, if the manifest lists it then.
-    pub fn place(&mut self, written: Written, date: &str, stem: &str, host_id: Option<&str>) -> FileEntry {
-        let (table, generation) = (written.table.name, self.committed.generation + 1);
-        let host = host_id.map(|id| format!("-{id}")).unwrap_or_default();
-        let path = format!("{table}/date={date}/{stem}{host}-g{generation}.parquet");
-        let entry = FileEntry {
-            table: table.into(),
-            host_id: host_id.map(str::to_owned),
-            path: path.clone(),
-            rows: written.rows,
-        };
-        self.arriving.push((written, path));
-        entry
+    /// From the next commit on, each of these has a file, if only one with its schema.
+    pub fn keep_readable(&mut self, tables: impl Iterator<Item = &'static Table>) {
+        self.tables.extend(tables.map(|table| table.name));
     }
 
-    /// Makes every change since the last commit live at once. Each of `tables` is left with at least one file.
-    pub fn commit(&mut self, tables: &[&'static Table]) -> Result<()> {
-        self.keep_schemas_readable(tables)?;
-        if self.manifest == self.committed {
-            return Ok(());
-        }
-        self.manifest.generation = self.committed.generation + 1;
-        let paths = |manifest: &Manifest| manifest.live_files().map(|file| file.path.clone()).collect::<BTreeSet<_>>();
-        let (old, new) = (paths(&self.committed), paths(&self.manifest));
-        let (added, removed) = (new.difference(&old).cloned().collect(), old.difference(&new).cloned().collect());
-        self.replace_json(&self.intent_path(), &Intent { generation: self.manifest.generation, added, removed })?;
-        let switched =
-            self.move_in(&new).and_then(|()| self.replace_json(&Manifest::path(&self.folder), &self.manifest));
-        // The manifest on disk decides between finishing and undoing, as it does after a crash.
-        self.committed = Manifest::read(&self.folder)?;
-        self.manifest = self.committed.clone();
-        switched.and(self.settle())
+    pub fn has_changes(&self) -> bool {
+        self.changes.is_edited
     }
 
-    /// A table with no rows has one file with its schema, and loses it with its first rows.
-    fn keep_schemas_readable(&mut self, tables: &[&'static Table]) -> Result<()> {
-        let is_placeholder = |file: &FileEntry| file.rows == 0;
-        let had_files: BTreeSet<_> = self.committed.live_files().map(|file| file.table.clone()).collect();
-        let filled: BTreeSet<_> =
-            self.manifest.live_files().filter(|file| !is_placeholder(file)).map(|file| file.table.clone()).collect();
-        let is_needless = |file: &FileEntry| filled.contains(&file.table) || !self.folder.join(&file.path).exists();
-        self.manifest.files.retain(|file| !(is_placeholder(file) && is_needless(file)));
-        let date = self.manifest.captures.values().map(|capture| capture.date.clone()).min();
-        let date = date.unwrap_or_else(|| chrono::Utc::now().date_naive().to_string());
-        let is_wanted =
-            |table: &Table| had_files.contains(table.name) || tables.iter().any(|wanted| wanted.name == table.name);
-        for table in Table::all().iter().filter(|table| is_wanted(table)) {
-            if self.manifest.files_of(table).next().is_none() {
-                let written = TableFile::create(table, &self.staging)?.finish()?;
-                let entry = self.place(written, &date, "schema", None);
-                self.manifest.files.push(entry);
+    /// Makes every change since the last commit live at once.
+    pub fn commit(&mut self) -> Result<()> {
+        self.all_or_nothing(|lake| {
+            lake.write_out_changes()?;
+            let Changes { is_edited, mut arriving, mut leaving, .. } = std::mem::take(&mut lake.changes);
+            if !is_edited {
+                return Ok(());
             }
+            // A file may have been replaced before it was ever committed.
+            let live: HashSet<_> = lake.manifest().live_files().map(|file| &file.path).collect();
+            arriving.retain(|(_, path)| live.contains(path));
+            leaving.retain(|path| !live.contains(path));
+            let added = arriving.iter().map(|(_, path)| path.clone()).collect();
+            let intent = Intent { generation: lake.manifest().generation + 1, added, removed: leaving };
+            let home = lake.snapshot.home.clone();
+            let intent_path =
+                if home.bucket.is_some() { format!("{}/{}.json", INTENTS[1], lake.writer) } else { INTENTS[0].into() };
+            lake.write_json(&intent_path, &intent)?;
+            let files = arriving.iter().filter_map(|(written, path)| Some((written.path()?, &**path)));
+            if let Err(error) = home.publish(files.collect()).and_then(|()| lake.switch_manifest()) {
+                // If this fails too, the next writer does it.
+                let _ = lake.undo(&intent, intent_path);
+                return Err(error);
+            }
+            home.remove(&intent.removed).and_then(|()| home.remove(&[intent_path]))
+        })
+    }
+
+    /// For changes that must not be committed in part.
+    pub fn all_or_nothing(&mut self, work: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        if self.is_broken {
+            return Err(Error::Failed("an earlier write to the lake failed; run again".into()));
         }
+        work(self).inspect_err(|_| self.is_broken = true)
+    }
+
+    /// A put that failed may still arrive. It cannot succeed once the manifest has moved on, so that comes first.
+    fn undo(&mut self, intent: &Intent, intent_path: String) -> Result<()> {
+        let (manifest, condition) = Manifest::read(&self.snapshot.home)?.ok_or_else(|| self.snapshot.home.no_lake())?;
+        let has_moved_on = condition != self.condition;
+        (self.snapshot.manifest, self.condition) = (manifest, condition);
+        if self.snapshot.home.bucket.is_some() && !has_moved_on {
+            self.switch_manifest()?;
+        }
+        self.settle(intent, intent_path)
+    }
+
+    fn recover(&mut self) -> Result<()> {
+        let intents = read_intents(&self.snapshot.home)?;
+        if !intents.is_empty() && self.snapshot.home.bucket.is_some() {
+            // Their writers may only be paused. After this, none of them can commit.
+            self.switch_manifest()?;
+        }
+        intents.into_iter().try_for_each(|(path, intent)| self.settle(&intent, path))
+    }
+
+    /// Finishes a commit if its manifest was written, and undoes it if not.
+    fn settle(&self, intent: &Intent, intent_path: String) -> Result<()> {
+        let live: HashSet<_> = self.manifest().live_files().map(|file| &file.path).collect();
+        let dead = intent.added.iter().chain(&intent.removed).filter(|path| is_inside(path) && !live.contains(path));
+        self.snapshot.home.remove(&dead.cloned().collect::<Vec<_>>())?;
+        self.snapshot.home.remove(&[intent_path])
+    }
+
+    fn switch_manifest(&mut self) -> Result<()> {
+        let Snapshot { home, manifest } = &mut self.snapshot;
+        manifest.generation += u64::from(manifest.format_version > 0);
+        (manifest.format_version, manifest.writer) = (FORMAT_VERSION, self.writer.clone());
+        let Some((bucket, prefix)) = &home.bucket else { return self.write_json(manifest::PATH, self.manifest()) };
+        let bytes = serde_json::to_vec(manifest).map_err(Error::bug)?;
+        self.condition =
+            bucket.put_if(&format!("{prefix}{}", manifest::PATH), bytes.into(), &self.condition)?.ok_or_else(|| {
+                let lake = home.address.display();
+                Error::Failed(format!("another run took over the lake at {lake} while this one was stalled; run again"))
+            })?;
         Ok(())
     }
 
-    fn move_in(&mut self, live: &BTreeSet<String>) -> Result<()> {
-        let mut changed_folders = BTreeSet::new();
-        for (written, path) in self.arriving.drain(..).filter(|(_, path)| live.contains(path)) {
-            let path = self.folder.join(path);
-            path.parent().map_or(Ok(()), fs::create_dir_all).doing("create the folder of", &path)?;
-            fs::rename(written.path.get(), &path).doing("move a file to", &path)?;
-            changed_folders.extend(path.ancestors().skip(1).take(3).map(Path::to_owned));
+    fn write_json(&self, path: &str, value: &impl Serialize) -> Result<()> {
+        let (mut writer, address) =
+            (BufWriter::with_capacity(64 << 10, self.staging.create()?), self.snapshot.home.address_of(path));
+        serde_json::to_writer(&mut writer, value).doing("write", &address)?;
+        writer.flush().doing("write", &address)?;
+        self.snapshot.home.publish(vec![(&writer.get_ref().path, path)])
+    }
+}
+
+impl Drop for Lake {
+    fn drop(&mut self) {
+        self.staging.close();
+    }
+}
+
+pub(super) fn read_intents(home: &Home) -> Result<Vec<(String, Intent)>> {
+    let mut intents = Vec::new();
+    for path in home.list(vec![INTENTS[1]])?.into_iter().chain([INTENTS[0].to_owned()]) {
+        if let Some((bytes, _)) = home.read(&path)? {
+            let intent = serde_json::from_slice(&bytes).doing("read", &home.address_of(&path))?;
+            intents.push((path, intent));
         }
-        changed_folders.iter().try_for_each(|folder| sync_folder(folder))
     }
+    Ok(intents)
+}
 
-    /// Finishes the recorded commit if its manifest was written, and undoes it if not.
-    fn settle(&self) -> Result<()> {
-        let path = self.intent_path();
-        let Some(bytes) = ignore_missing(fs::read(&path)).doing("read", &path)? else { return Ok(()) };
-        let intent: Intent = serde_json::from_slice(&bytes).doing("read", &path)?;
-        let dead = if self.committed.generation >= intent.generation { intent.removed } else { intent.added };
-        for file in dead.iter().filter(|file| is_inside(file)).map(|file| self.folder.join(file)) {
-            ignore_missing(fs::remove_file(&file)).doing("remove", &file)?;
-            // Removing a folder fails while it holds other files, as it should.
-            let kept_folder = file.ancestors().skip(1).take(2).find(|folder| fs::remove_dir(folder).is_err());
-            kept_folder.filter(|folder| folder.is_dir()).map_or(Ok(()), sync_folder)?;
-        }
-        fs::remove_file(&path).doing("remove", &path)
-    }
-
-    fn intent_path(&self) -> PathBuf {
-        self.folder.join(CONTROL_FOLDER).join("intent.json")
-    }
-
-    fn replace_json(&self, path: &Path, value: &impl Serialize) -> Result<()> {
-        let (staged, file) = self.staging.create()?;
-        let mut writer = BufWriter::new(file);
-        serde_json::to_writer(&mut writer, value).doing("write", path)?;
-        writer.into_inner().doing("write", path)?.sync_data().doing("write", path)?;
-        fs::rename(staged.get(), path).doing("replace", path)?;
-        sync_folder(&self.folder.join(CONTROL_FOLDER))
-    }
+fn has_manifest(home: &Home) -> Result<bool> {
+    Ok(home.open(manifest::PATH)?.is_some())
 }
 
 /// Writing beside tables that no manifest lists would double their rows.
-fn check_is_lake_or_new(folder: &Path) -> Result<()> {
-    let holds_partitions = |table: &&Table| {
-        let mut entries = fs::read_dir(folder.join(table.name)).into_iter().flatten().flatten();
-        entries.any(|entry| entry.file_name().to_string_lossy().starts_with("date="))
-    };
-    match Table::all().iter().find(holds_partitions) {
-        Some(table) if !Manifest::path(folder).exists() => Err(Error::Failed(format!(
-            "{} holds a table '{}' but no {CONTROL_FOLDER}/manifest.json; restore the manifest, or choose another folder",
-            folder.display(),
-            table.name
+fn check_is_new(home: &Home) -> Result<()> {
+    let files = home.list(Table::all().iter().map(|table| table.name).collect())?;
+    match files.iter().find_map(|path| path.split_once("/date=")) {
+        // Another writer may have made the lake meanwhile.
+        Some((table, _)) if !has_manifest(home)? => Err(Error::Failed(format!(
+            "{} holds a table '{table}' but no {}; restore the manifest, or choose another folder",
+            home.address.display(),
+            manifest::PATH
         ))),
-        _ => Ok(()),
-    }
-}
-
-fn take_lease(path: &Path, on_wait: impl FnOnce()) -> Result<File> {
-    let lease = File::options().create(true).append(true).open(path).doing("open", path)?;
-    match lease.try_lock() {
-        Err(TryLockError::WouldBlock) => {
-            on_wait();
-            lease.lock().doing("lock", path)?;
-        }
-        locked => locked.doing("lock", path)?,
-    }
-    Ok(lease)
-}
-
-fn ignore_missing<T>(outcome: std::io::Result<T>) -> std::io::Result<Option<T>> {
-    match outcome {
-        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
-        outcome => outcome.map(Some),
-    }
-}
-
-/// A rename is durable only once its folder is. Windows has no such call.
-fn sync_folder(folder: &Path) -> Result<()> {
-    match cfg!(unix).then(|| File::open(folder)?.sync_all()) {
-        // Some mounted file systems have none either.
-        Some(Err(error)) if !matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::Unsupported) => {
-            Err(error).doing("flush", folder)
-        }
         _ => Ok(()),
     }
 }

@@ -1,42 +1,76 @@
-//! The manifest: the lake's captures, their sources, and the files that are live.
+//! The manifest: the lake's captures, what they were made from, and the files that are live. See `docs/lake.md`.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::ErrorKind;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Component, Path};
+use std::sync::{Arc, Mutex};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
-use super::{CONTROL_FOLDER, Table};
-use crate::error::{Doing, Error, Result};
+use super::Table;
+use super::home::Home;
+use crate::error::{Error, Result};
+use crate::source::Probe;
+use crate::source::store::{Condition, Stamp};
 use crate::stages::options::Options;
+use crate::xspace::Clock;
 
-const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 2;
+pub(super) const PATH: &str = "_xlake/manifest.json";
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Manifest {
     pub format_version: u32,
     /// Counts commits.
     pub generation: u64,
+    /// The run that made the last one.
+    #[serde(default)]
+    pub writer: String,
     pub captures: BTreeMap<String, CaptureEntry>,
-    /// By address.
+    /// Captures that have no rows, and whose files are not to be ingested again.
+    #[serde(default)]
+    pub forgotten: BTreeMap<String, CaptureEntry>,
+    /// By address, as are the next two.
     pub rejected: BTreeMap<String, RejectedEntry>,
-    /// Files of no capture: the rows for rejected files, and the schemas of empty tables.
+    /// Files that count as another one, with what was found inside.
+    #[serde(default)]
+    pub twins: BTreeMap<String, HostEntry>,
+    #[serde(default)]
+    pub archives: BTreeMap<String, ArchiveEntry>,
+    /// Files that are not one capture's own.
     pub files: Vec<FileEntry>,
+    /// What the tables about the whole lake were made from, by the command that makes them.
+    #[serde(default)]
+    pub derived: BTreeMap<String, serde_json::Value>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct CaptureEntry {
+    /// Stands for it in the lists of shared files.
+    #[serde(default)]
+    pub number: u32,
+    /// The commit that last changed its rows or its labels.
+    #[serde(default)]
+    pub generation: u64,
     pub date: String,
     pub root: String,
     pub hosts: Vec<HostEntry>,
     /// The version of each table that was computed for it, even if that gave no rows.
-    pub tables: BTreeMap<String, u32>,
+    pub tables: Versions,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub forgotten_tables: BTreeSet<String>,
     #[serde(flatten)]
     pub options: Options,
+    /// A hash of the labels that ingest last gave it, so that giving them again undoes no edit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub labelled_with: Option<String>,
     /// The addresses of its files that could not be read.
     pub unreadable_files: BTreeSet<String>,
     pub files: Vec<FileEntry>,
 }
+
+/// By table. Nearly all captures have the same, so they share one copy.
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+pub struct Versions(Arc<BTreeMap<String, u32>>);
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct HostEntry {
@@ -44,6 +78,9 @@ pub struct HostEntry {
     pub host: String,
     pub rank: Option<String>,
     pub address: String,
+    /// The address of the archive that holds the file.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub archive: Option<String>,
     pub size: u64,
     pub version: String,
     pub fingerprint: String,
@@ -55,15 +92,23 @@ pub struct HostEntry {
     pub tables: BTreeMap<String, u32>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct FileEntry {
     pub table: String,
-    /// Set where the file holds one host's rows.
+    /// Set where a capture's own file holds one host's rows.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub host_id: Option<String>,
     /// From the lake's folder, with forward slashes.
     pub path: String,
     pub rows: u64,
+    /// Format 1 has neither this nor the checksum.
+    #[serde(default)]
+    pub bytes: Option<u64>,
+    #[serde(default)]
+    pub checksum: Option<String>,
+    /// The numbers of the captures that share the file, in order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub captures: Vec<u32>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -72,67 +117,131 @@ pub struct RejectedEntry {
     pub host: String,
     pub byte_offset: Option<u64>,
     pub message: String,
+    #[serde(default)]
+    pub size: u64,
+    #[serde(default)]
+    pub version: String,
+    /// The release that would refuse these bytes again, and so need not open them.
+    #[serde(default)]
+    pub refused_by: Option<String>,
 }
 
-#[derive(Deserialize)]
-struct Version {
-    format_version: u32,
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ArchiveEntry {
+    pub size: u64,
+    pub version: String,
+    /// The name, size and modification time of each profile in it.
+    pub members: Vec<(String, u64, i64)>,
 }
 
-impl Default for Manifest {
-    fn default() -> Self {
-        Self {
-            format_version: FORMAT_VERSION,
-            generation: 0,
-            captures: BTreeMap::new(),
-            rejected: BTreeMap::new(),
-            files: Vec::new(),
+impl FromIterator<(String, u32)> for Versions {
+    fn from_iter<I: IntoIterator<Item = (String, u32)>>(versions: I) -> Self {
+        static KNOWN: Mutex<BTreeSet<Arc<BTreeMap<String, u32>>>> = Mutex::new(BTreeSet::new());
+        let (versions, mut known) =
+            (Arc::new(versions.into_iter().collect()), KNOWN.lock().unwrap_or_else(|lock| lock.into_inner()));
+        let shared = known.get(&versions).cloned().unwrap_or(versions);
+        known.insert(Arc::clone(&shared));
+        Self(shared)
+    }
+}
+
+impl<'de> Deserialize<'de> for Versions {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Ok(BTreeMap::deserialize(deserializer)?.into_iter().collect())
+    }
+}
+
+impl std::ops::Deref for Versions {
+    type Target = BTreeMap<String, u32>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl CaptureEntry {
+    /// Makes it as if the table had never been computed, for one host or for all.
+    pub fn unset_table(&mut self, table: &str, host_id: Option<&str>) {
+        for host in self.hosts.iter_mut().filter(|host| host_id.is_none_or(|id| id == host.host_id)) {
+            host.tables.remove(table);
         }
+        if !self.hosts.iter().any(|host| host.tables.contains_key(table)) {
+            self.tables = self
+                .tables
+                .iter()
+                .filter(|(name, _)| *name != table)
+                .map(|(name, version)| (name.clone(), *version))
+                .collect();
+        }
+    }
+}
+
+impl HostEntry {
+    pub fn probe(&self) -> Probe {
+        let clock = Clock { start_unix_ns: self.start_unix_ns, stop_unix_ns: self.stop_unix_ns };
+        Probe { fingerprint: u64::from_str_radix(&self.fingerprint, 16).unwrap_or_default(), clock }
+    }
+
+    pub fn has_stamp(&self, stamp: &Stamp) -> bool {
+        (self.size, &self.version) == (stamp.size, &stamp.version)
+    }
+}
+
+impl RejectedEntry {
+    /// Whether the file would be refused again, so that there is no need to open it.
+    pub fn still_holds(&self, stamp: &Stamp) -> bool {
+        (self.size, &self.version, self.refused_by.as_deref())
+            == (stamp.size, &stamp.version, Some(env!("CARGO_PKG_VERSION")))
+    }
+}
+
+impl FileEntry {
+    pub fn date(&self) -> &str {
+        self.path.split('/').find_map(|part| part.strip_prefix("date=")).unwrap_or_default()
+    }
+
+    /// Whether it is the one file of an empty table.
+    pub fn is_placeholder(&self) -> bool {
+        self.rows == 0
     }
 }
 
 impl Manifest {
-    pub(super) fn path(lake: &Path) -> PathBuf {
-        lake.join(CONTROL_FOLDER).join("manifest.json")
-    }
-
-    /// For readers, which need no lease: the manifest is replaced whole.
-    pub fn read(lake: &Path) -> Result<Self> {
-        let hint =
-            || format!("there is no lake at {}; make one with `xlake ingest`, or name one with --lake", lake.display());
-        Self::read_if_any(lake)?.ok_or_else(|| Error::Failed(hint()))
-    }
-
-    pub fn read_if_any(lake: &Path) -> Result<Option<Self>> {
-        let path = Self::path(lake);
-        let bytes = match std::fs::read(&path) {
-            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => return Ok(None),
-            bytes => bytes.doing("read", &path)?,
-        };
+    /// An older format is brought up to date, all but `format_version`, which the next commit sets.
+    pub(super) fn read(home: &Home) -> Result<Option<(Self, Condition)>> {
+        #[derive(Deserialize)]
+        struct Version {
+            format_version: u32,
+        }
+        let Some((bytes, condition)) = home.read(PATH)? else { return Ok(None) };
         let damaged = |cause: &dyn std::fmt::Display| {
-            Error::Failed(format!(
-                "{} is damaged: {cause}; restore it from a backup, or ingest into a new lake",
-                path.display()
-            ))
+            let advice = "restore it from a backup, or ingest into a new lake";
+            Error::Failed(format!("{} is damaged: {cause}; {advice}", home.address_of(PATH).display()))
         };
-        let Version { format_version } = serde_json::from_slice(&bytes).map_err(|error| damaged(&error))?;
-        if format_version > FORMAT_VERSION {
+        let parsed = serde_json::from_slice::<Self>(&bytes);
+        let version = parsed.as_ref().map(|manifest| manifest.format_version).ok();
+        let version = version.or_else(|| Some(serde_json::from_slice::<Version>(&bytes).ok()?.format_version));
+        if let Some(version) = version.filter(|version| *version > FORMAT_VERSION) {
             return Err(Error::Failed(format!(
-                "the lake at {} has format version {format_version}, and this xlake knows only {FORMAT_VERSION}; upgrade xlake",
-                lake.display()
+                "the lake at {} has format version {version}, and this xlake knows only {FORMAT_VERSION}; upgrade xlake",
+                home.address.display()
             )));
         }
-        let manifest: Self = serde_json::from_slice(&bytes).map_err(|error| damaged(&error))?;
+        let mut manifest = parsed.map_err(|error| damaged(&error))?;
         if let Some(stray) = manifest.path_parts().find(|part| !is_inside(part)) {
             return Err(damaged(&format!("'{stray}' leads out of the lake")));
         }
-        Ok(Some(manifest))
+        for (capture, number) in manifest.captures.values_mut().zip(0..) {
+            capture.number = if manifest.format_version == 1 { number } else { capture.number };
+            capture.hosts.shrink_to_fit();
+            capture.files.shrink_to_fit();
+        }
+        Ok(Some((manifest, condition)))
     }
 
     fn path_parts(&self) -> impl Iterator<Item = &String> {
-        let names = self
-            .captures
-            .iter()
+        let captures = self.captures.iter().chain(&self.forgotten);
+        let names = captures
             .flat_map(|(id, capture)| capture.hosts.iter().map(|host| &host.host_id).chain([id, &capture.date]));
         names.chain(self.live_files().map(|file| &file.path))
     }
@@ -143,6 +252,20 @@ impl Manifest {
 
     pub fn files_of<'a>(&'a self, table: &'a Table) -> impl Iterator<Item = &'a FileEntry> {
         self.live_files().filter(|file| file.table == table.name)
+    }
+
+    /// Writing to such a lake would lose what a newer release knows.
+    pub(super) fn refuse_newer_tables(&self) -> Result<()> {
+        let mut sets: Vec<_> = self.captures.values().map(|capture| &capture.tables.0).collect();
+        sets.dedup_by(|a, b| Arc::ptr_eq(a, b));
+        let is_newer =
+            |(name, version): &(&String, &u32)| !Table::find(name).is_ok_and(|table| table.version >= **version);
+        match sets.into_iter().flat_map(|set| set.iter()).find(is_newer) {
+            Some((name, _)) => {
+                Err(Error::Failed(format!("a newer xlake wrote the lake's table '{name}'; upgrade xlake")))
+            }
+            None => Ok(()),
+        }
     }
 }
 

@@ -1,29 +1,35 @@
 //! The lake: table schemas, Parquet files, and the manifest that says which of them are live. See `docs/lake.md`.
 
 mod cell;
+mod changes;
 mod commit;
+mod home;
+mod lease;
 mod manifest;
 mod pages;
 mod reader;
+mod rewrite;
 mod schema;
 mod snapshot;
 mod staging;
 mod state_cache;
 mod table_file;
+pub mod upkeep;
 mod writer;
 
 pub use cell::Cell;
 pub(crate) use cell::row;
 pub use commit::Lake;
-pub use manifest::{CaptureEntry, FileEntry, HostEntry, Manifest, RejectedEntry};
+pub use manifest::{ArchiveEntry, CaptureEntry, FileEntry, HostEntry, Manifest, RejectedEntry};
 pub use pages::{Leaf, RowGroup, Texts, Values};
-pub use reader::read_rows;
 pub use schema::{Column, ColumnType, Table};
-pub use snapshot::Snapshot;
+pub use snapshot::{Labels, Snapshot};
 pub use staging::{Staging, Written};
 pub use state_cache::StateCache;
 pub use table_file::TableFile;
 pub use writer::TableWriter;
 
-/// Everything that is not a table lies here. Spark skips folders that start with an underscore.
-const CONTROL_FOLDER: &str = "_xlake";
+/// In UTC, as a partition's name has it.
+pub fn today() -> String {
+    chrono::Utc::now().date_naive().to_string()
+}

@@ -1,45 +1,112 @@
-//! Reads a table's files back, row by row.
+//! Reads a table's files back.
 
-use std::fs::File;
+use std::io::{Seek, SeekFrom};
 use std::ops::ControlFlow;
-use std::path::Path;
+use std::path::PathBuf;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Decimal128Type, Float64Type, Int32Type, Int64Type, TimestampMicrosecondType};
 use arrow_array::{Array, RecordBatch};
 use arrow_schema::{DataType, TimeUnit};
+use bytes::Bytes;
 use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
+use parquet::errors::ParquetError;
+use parquet::file::reader::{ChunkReader, Length};
+use xxhash_rust::xxh3::Xxh3;
 
-use super::Cell;
-use crate::error::{Doing, Result};
+use super::{Cell, FileEntry};
+use crate::error::{Doing, Error, Result};
+use crate::xspace::Data;
+
+/// A smaller file is read in one piece.
+const PIECE_BYTES: u64 = 256 << 10;
+const BATCH_ROWS: usize = 4096;
 
 /// Gives a row's cell by its position among the columns that were asked for. A column that the file lacks is NULL.
 pub type Row<'a> = &'a dyn Fn(usize) -> Cell<'static>;
 
-pub fn read_rows(
-    path: &Path,
-    columns: &[&str],
-    mut visit: impl FnMut(Row) -> Result<ControlFlow<()>>,
-) -> Result<ControlFlow<()>> {
-    read_batches(File::open(path).doing("open", path)?, path, columns, |batch| visit_rows(batch, columns, &mut visit))
+pub struct OpenFile {
+    data: Data,
+    address: PathBuf,
+    builder: ParquetRecordBatchReaderBuilder<Chunks>,
 }
 
-pub(super) fn read_batches(
-    file: File,
-    path: &Path,
-    columns: &[&str],
-    mut visit: impl FnMut(&RecordBatch) -> Result<ControlFlow<()>>,
-) -> Result<ControlFlow<()>> {
-    let builder = ParquetRecordBatchReaderBuilder::try_new(file).doing("read", path)?;
-    let positions = columns.iter().filter_map(|name| builder.schema().index_of(name).ok());
-    let projection = ProjectionMask::roots(builder.parquet_schema(), positions);
-    for batch in builder.with_projection(projection).build().doing("read", path)? {
-        if visit(&batch.doing("read", path)?)?.is_break() {
-            return Ok(ControlFlow::Break(()));
+struct Chunks(Data);
+
+impl Length for Chunks {
+    fn len(&self) -> u64 {
+        self.0.size
+    }
+}
+
+impl ChunkReader for Chunks {
+    type T = Box<dyn std::io::Read>;
+
+    fn get_read(&self, start: u64) -> Result<Self::T, ParquetError> {
+        let mut stream = self.0.stream();
+        stream.seek(SeekFrom::Start(start))?;
+        Ok(Box::new(stream))
+    }
+
+    fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes, ParquetError> {
+        let end = start.checked_add(length as u64).filter(|end| *end <= self.0.size);
+        let bytes = self.0.read(start..end.ok_or(ParquetError::EOF("a page lies outside the file".into()))?);
+        bytes.map(Bytes::from).map_err(|error| ParquetError::External(error.into()))
+    }
+}
+
+impl OpenFile {
+    pub fn new(mut data: Data, address: PathBuf) -> Result<Self> {
+        if data.size <= PIECE_BYTES {
+            data = Data::new(data.read(0..data.size).doing("read", &address)?, data.size);
+        }
+        // Another tool that edits `labels` may ask for other kinds of text arrays.
+        let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
+        let builder = ParquetRecordBatchReaderBuilder::try_new_with_options(Chunks(data.clone()), options);
+        Ok(Self { builder: builder.map_err(|error| damaged(&address, error))?, data, address })
+    }
+
+    pub fn columns(&self) -> impl Iterator<Item = &str> {
+        self.builder.schema().fields().iter().map(|field| field.name().as_str())
+    }
+
+    /// Compares it with what was committed. Users may edit `labels`.
+    pub fn check_content(&self, entry: &FileEntry) -> Result<()> {
+        let mut hash = Xxh3::new();
+        for start in (0..self.data.size).step_by(PIECE_BYTES as usize).filter(|_| entry.checksum.is_some()) {
+            hash.update(&self.data.read(start..self.data.size.min(start + PIECE_BYTES)).doing("read", &self.address)?);
+        }
+        let is_same = self.builder.metadata().file_metadata().num_rows() as u64 == entry.rows
+            && entry.checksum.as_ref().is_none_or(|checksum| *checksum == format!("{:016x}", hash.digest()));
+        if is_same || entry.table == "labels" {
+            Ok(())
+        } else {
+            Err(damaged(&self.address, "it is not what was committed"))
         }
     }
-    Ok(ControlFlow::Continue(()))
+
+    pub fn read(
+        self,
+        columns: &[&str],
+        mut visit: impl FnMut(&RecordBatch) -> Result<ControlFlow<()>>,
+    ) -> Result<ControlFlow<()>> {
+        let Self { builder, address, .. } = self;
+        let positions = columns.iter().filter_map(|name| builder.schema().index_of(name).ok());
+        let projection = ProjectionMask::roots(builder.parquet_schema(), positions);
+        let batches = builder.with_projection(projection).with_batch_size(BATCH_ROWS).build();
+        for batch in batches.map_err(|error| damaged(&address, error))? {
+            if visit(&batch.map_err(|error| damaged(&address, error))?)?.is_break() {
+                return Ok(ControlFlow::Break(()));
+            }
+        }
+        Ok(ControlFlow::Continue(()))
+    }
+}
+
+fn damaged(address: &std::path::Path, cause: impl std::fmt::Display) -> Error {
+    let advice = "if it is damaged, restore it, or delete it and ingest its captures again";
+    Error::Failed(format!("cannot read {}: {cause}; {advice}", address.display()))
 }
 
 pub fn visit_rows(
@@ -65,9 +132,6 @@ fn cell(array: &dyn Array, row: usize) -> Cell<'static> {
         DataType::Decimal128(..) => array.as_primitive::<Decimal128Type>().value(row).into(),
         DataType::Float64 => array.as_primitive::<Float64Type>().value(row).into(),
         DataType::Utf8 => array.as_string::<i32>().value(row).to_owned().into(),
-        // Other tools write these, when they edit `labels`.
-        DataType::LargeUtf8 => array.as_string::<i64>().value(row).to_owned().into(),
-        DataType::Utf8View => array.as_string_view().value(row).to_owned().into(),
         DataType::Binary => Cell::Bytes(array.as_binary::<i32>().value(row).to_owned()),
         DataType::Timestamp(TimeUnit::Microsecond, _) => {
             Cell::Time(array.as_primitive::<TimestampMicrosecondType>().value(row))

@@ -1,26 +1,38 @@
 //! A lake as its last commit left it. Readers need no lease.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::File;
 use std::ops::ControlFlow;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use arrow_array::RecordBatch;
 
-use super::reader::{Row, read_batches, visit_rows};
+use super::home::Home;
+use super::reader::{OpenFile, Row, visit_rows};
 use super::{Cell, FileEntry, Manifest, Table};
-use crate::error::{Doing, Result};
+use crate::error::{Error, Result};
 
 pub type Labels = BTreeMap<String, String>;
 
 pub struct Snapshot {
-    folder: PathBuf,
+    pub(super) home: Home,
     pub manifest: Manifest,
 }
 
 impl Snapshot {
     pub fn open(lake: &Path) -> Result<Self> {
-        Ok(Self { folder: lake.to_owned(), manifest: Manifest::read(lake)? })
+        Self::open_if_any(lake)?.ok_or(()).or_else(|()| Err(Home::at(lake)?.no_lake()))
+    }
+
+    pub fn open_if_any(lake: &Path) -> Result<Option<Self>> {
+        let home = Home::at(lake)?;
+        Ok(Manifest::read(&home)?.map(|(manifest, _)| Self { home, manifest }))
+    }
+
+    pub(super) fn open_file(&self, file: &FileEntry) -> Result<OpenFile> {
+        let address = self.home.address_of(&file.path);
+        let advice = "if a writer replaced it just now, run again; else `xlake verify` says what to do";
+        let gone = || Error::Failed(format!("{} is missing; {advice}", address.display()));
+        OpenFile::new(self.home.open(&file.path)?.ok_or_else(gone)?, address)
     }
 
     /// The batches hold those of `columns` that the file has. A file may hold rows of several captures of one date.
@@ -30,8 +42,16 @@ impl Snapshot {
         columns: &[&str],
         visit: impl FnMut(&RecordBatch) -> Result<ControlFlow<()>>,
     ) -> Result<ControlFlow<()>> {
-        let path = self.folder.join(&file.path);
-        read_batches(File::open(&path).doing("open", &path)?, &path, columns, visit)
+        self.open_file(file)?.read(columns, visit)
+    }
+
+    /// The table's files that hold rows of these captures, and perhaps of others.
+    pub fn files_with<'a>(&'a self, table: &'a Table, captures: &BTreeSet<String>) -> Vec<&'a FileEntry> {
+        let captures = captures.iter().filter_map(|id| self.manifest.captures.get(id));
+        let numbers: BTreeSet<_> = captures.clone().map(|capture| capture.number).collect();
+        let shared = self.manifest.files.iter().filter(|file| file.table == table.name);
+        let own = captures.flat_map(|capture| &capture.files).filter(|file| file.table == table.name);
+        own.chain(shared.filter(|file| file.captures.iter().any(|number| numbers.contains(number)))).collect()
     }
 
     /// Visits the table's rows, or only those of some captures.
@@ -42,11 +62,15 @@ impl Snapshot {
         columns: &[&str],
         mut visit: impl FnMut(Row) -> Result<ControlFlow<()>>,
     ) -> Result<()> {
-        let is_wanted = |id: &String| captures.is_none_or(|captures| captures.contains(id));
-        let own = self.manifest.captures.iter().filter(|(id, _)| is_wanted(id)).flat_map(|(_, capture)| &capture.files);
-        let files = own.chain(self.manifest.files.iter().filter(|_| captures.is_none()));
-        for file in files.filter(|file| file.table == table.name) {
-            if self.read_batches(file, columns, |batch| visit_rows(batch, columns, &mut visit))?.is_break() {
+        let files = captures.map_or_else(|| self.manifest.files_of(table).collect(), |ids| self.files_with(table, ids));
+        let (id_column, columns) = (columns.len(), [columns, &["capture_id"]].concat());
+        for file in files {
+            let wanted = captures.filter(|_| file.captures.len() > 1);
+            let mut visit = |cell: Row| match wanted.map(|wanted| (wanted, cell(id_column))) {
+                Some((wanted, Cell::Text(id))) if !wanted.contains(&*id) => Ok(ControlFlow::Continue(())),
+                _ => visit(cell),
+            };
+            if self.read_batches(file, &columns, |batch| visit_rows(batch, &columns, &mut visit))?.is_break() {
                 break;
             }
         }

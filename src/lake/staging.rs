@@ -1,37 +1,134 @@
-//! Files that are being written, out of every reader's sight.
+//! Rows and files that wait for a commit, out of every reader's sight.
 
-use std::fs::File;
+use std::fs::{self, File};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
-use super::Table;
+use xxhash_rust::xxh3::Xxh3;
+
+use super::home::if_found;
+use super::{Leaf, Table};
 use crate::error::{Doing, Result};
+use crate::file;
+
+const TEMPORARY_PREFIX: &str = "xlake-staging-";
+/// Rows that are held in memory, over all tables, until they can join other captures' rows.
+const MOST_HELD_BYTES: usize = 4 << 20;
 
 #[derive(Clone, Default)]
-pub struct Staging(Arc<(PathBuf, AtomicU64)>);
+pub struct Staging(Arc<Folder>);
+
+#[derive(Default)]
+struct Folder {
+    path: PathBuf,
+    next_name: AtomicU64,
+    held_bytes: AtomicUsize,
+    /// Shows other processes that a temporary folder is in use.
+    _lock: Option<File>,
+}
 
 /// Dropping it deletes the file, unless a commit has moved it.
 pub struct StagedPath(PathBuf);
 
-/// A finished file of a table, waiting for its commit.
+/// Finished rows of a table.
 #[derive(Clone)]
 pub struct Written {
     pub table: &'static Table,
     pub rows: u64,
-    pub(super) path: Arc<StagedPath>,
+    pub(super) content: Arc<Content>,
+}
+
+pub(super) enum Content {
+    File {
+        path: StagedPath,
+        bytes: u64,
+        checksum: u64,
+    },
+    /// Too few to be worth a file of their own.
+    Held(Held),
+}
+
+pub(super) struct Held {
+    pub leaves: Vec<Leaf>,
+    bytes: usize,
+    staging: Staging,
+}
+
+/// A staged file, which counts and hashes what is written to it.
+pub(super) struct Sink {
+    pub path: StagedPath,
+    file: File,
+    bytes: u64,
+    hash: Box<Xxh3>,
 }
 
 impl Staging {
-    pub(super) fn new(folder: PathBuf) -> Self {
-        Self(Arc::new((folder, AtomicU64::new(0))))
+    /// Clears whatever an earlier writer left there.
+    pub(super) fn at(path: PathBuf) -> Result<Self> {
+        if_found(fs::remove_dir_all(&path)).doing("clear", &path)?;
+        fs::create_dir(&path).doing("create", &path)?;
+        Ok(Self(Arc::new(Folder { path, ..Folder::default() })))
+    }
+
+    /// Removes the folders that killed processes left, too.
+    pub(super) fn temporary() -> Result<Self> {
+        let entries = fs::read_dir(std::env::temp_dir()).into_iter().flatten().flatten();
+        for entry in entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(TEMPORARY_PREFIX)) {
+            if File::open(entry.path().join("lock")).is_ok_and(|lock| lock.try_lock().is_ok()) {
+                let _ = fs::remove_dir_all(entry.path());
+            }
+        }
+        let create = || {
+            let path = tempfile::Builder::new().prefix(TEMPORARY_PREFIX).tempdir()?.keep();
+            let lock = File::create(path.join("new"))?;
+            lock.lock()?;
+            fs::rename(path.join("new"), path.join("lock"))?;
+            Ok(Self(Arc::new(Folder { path, _lock: Some(lock), ..Folder::default() })))
+        };
+        create().map_err(file::temporary_failure)
+    }
+
+    /// Work that was cancelled may still be running, and can create nothing after this.
+    pub(super) fn close(&self) {
+        let _ = (0..3).find(|_| fs::remove_dir_all(&self.0.path).is_ok());
     }
 
     /// The name does not end in `.parquet`, so not even a glob over the whole lake finds it.
-    pub fn create(&self) -> Result<(StagedPath, File)> {
-        let path = self.0.0.join(format!("{}.part", self.0.1.fetch_add(1, Relaxed)));
+    pub(super) fn create(&self) -> Result<Sink> {
+        let path = self.0.path.join(format!("{}.part", self.0.next_name.fetch_add(1, Relaxed)));
         let file = File::create(&path).doing("create", &path)?;
-        Ok((StagedPath(path), file))
+        Ok(Sink { path: StagedPath(path), file, bytes: 0, hash: Box::default() })
+    }
+
+    /// Gives the leaves back if too much is held already.
+    pub(super) fn hold(&self, leaves: Vec<Leaf>, bytes: usize) -> Result<Held, Vec<Leaf>> {
+        let fits = |held: usize| Some(held + bytes).filter(|held| *held <= MOST_HELD_BYTES);
+        match self.0.held_bytes.fetch_update(Relaxed, Relaxed, fits) {
+            Ok(_) => Ok(Held { leaves, bytes, staging: self.clone() }),
+            Err(_) => Err(leaves),
+        }
+    }
+}
+
+impl Sink {
+    pub fn finish(self, table: &'static Table, rows: u64) -> Written {
+        let content = Content::File { path: self.path, bytes: self.bytes, checksum: self.hash.digest() };
+        Written { table, rows, content: content.into() }
+    }
+}
+
+impl Write for Sink {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let written = self.file.write(bytes)?;
+        self.hash.update(&bytes[..written]);
+        self.bytes += written as u64;
+        Ok(written)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 
@@ -39,17 +136,17 @@ impl StagedPath {
     pub fn get(&self) -> &Path {
         &self.0
     }
-
-    /// Makes the file durable.
-    pub fn finish(self, file: File, table: &'static Table, rows: u64) -> Result<Written> {
-        file.sync_data().doing("write", self.get())?;
-        Ok(Written { table, rows, path: Arc::new(self) })
-    }
 }
 
 impl Drop for StagedPath {
     fn drop(&mut self) {
         // The next writer clears whatever is left.
-        let _ = std::fs::remove_file(&self.0);
+        let _ = fs::remove_file(&self.0);
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        self.staging.0.held_bytes.fetch_sub(self.bytes, Relaxed);
     }
 }

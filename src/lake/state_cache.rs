@@ -2,51 +2,67 @@
 //!
 //! It is a cache and no part of the lake's format: whatever is missing, stale or damaged counts as absent.
 
+use std::collections::HashSet;
 use std::io::{Read, Write};
-use std::path::PathBuf;
 
 use rkyv::rancor;
 use rkyv::util::AlignedVec;
 
-use super::{HostEntry, Staging, Table};
+use super::home::Home;
+use super::{HostEntry, Manifest, Staging, Table};
 use crate::error::{Doing, Error, Result};
 use crate::stages::state::{HostState, LAYOUT_VERSION};
 
+const FOLDER: &str = "_xlake/states";
+
 #[derive(Clone, Default)]
 pub struct StateCache {
-    folder: PathBuf,
+    home: Home,
     staging: Staging,
 }
 
+fn path(host: &HostEntry) -> String {
+    format!("{FOLDER}/{}.state", host.host_id)
+}
+
 impl StateCache {
-    pub(super) fn new(folder: PathBuf, staging: Staging) -> Self {
-        Self { folder, staging }
+    pub(super) fn new(home: Home, staging: Staging) -> Self {
+        Self { home, staging }
     }
 
-    fn path(&self, host: &HostEntry) -> PathBuf {
-        self.folder.join(format!("{}.state", host.host_id))
-    }
-
-    pub fn load(&self, host: &HostEntry) -> Option<HostState> {
-        let stored = std::fs::read(self.path(host)).ok()?;
-        let (mut bytes, mut aligned) = (Vec::new(), AlignedVec::<16>::new());
-        zstd::Decoder::new(stored.strip_prefix(header(host).as_bytes())?).ok()?.read_to_end(&mut bytes).ok()?;
-        aligned.extend_from_slice(&bytes);
-        rkyv::from_bytes::<_, rancor::Error>(&aligned).ok()
-    }
-
-    pub fn store(&self, host: &HostEntry, state: &HostState) -> Result<()> {
-        let bytes = rkyv::to_bytes::<rancor::Error>(state).map_err(Error::bug)?;
-        let ((staged, mut file), path) = (self.staging.create()?, self.path(host));
-        let mut write = || {
-            let mut compressor = zstd::bulk::Compressor::new(1)?;
-            compressor.include_checksum(true)?;
-            file.write_all(header(host).as_bytes())?;
-            file.write_all(&compressor.compress(&bytes)?)?;
-            std::fs::create_dir_all(&self.folder)?;
-            std::fs::rename(staged.get(), &path)
+    pub fn load(&self, host: &HostEntry) -> Result<Option<HostState>> {
+        let decode = |stored: &[u8]| {
+            let (mut bytes, mut aligned) = (Vec::new(), AlignedVec::<16>::new());
+            zstd::Decoder::new(stored.strip_prefix(header(host).as_bytes())?).ok()?.read_to_end(&mut bytes).ok()?;
+            aligned.extend_from_slice(&bytes);
+            rkyv::from_bytes::<_, rancor::Error>(&aligned).ok()
         };
-        write().doing("write", &path)
+        Ok(self.home.read(&path(host))?.and_then(|(stored, _)| decode(&stored)))
+    }
+
+    /// The bytes for [`Self::store`], which then has only to wait for the disk or the network.
+    pub fn encode(host: &HostEntry, state: &HostState) -> Result<Vec<u8>> {
+        let bytes = rkyv::to_bytes::<rancor::Error>(state).map_err(Error::bug)?;
+        let mut compressor = zstd::bulk::Compressor::new(1).map_err(Error::bug)?;
+        compressor.include_checksum(true).map_err(Error::bug)?;
+        Ok([header(host).into_bytes(), compressor.compress(&bytes).map_err(Error::bug)?].concat())
+    }
+
+    pub fn store(&self, host: &HostEntry, encoded: Vec<u8>) -> Result<()> {
+        if let Some((bucket, prefix)) = &self.home.bucket {
+            return bucket.put(&format!("{prefix}{}", path(host)), encoded.into());
+        }
+        let mut sink = self.staging.create()?;
+        sink.write_all(&encoded).doing("write", &self.home.address_of(&path(host)))?;
+        self.home.move_in(&sink.path, &path(host))
+    }
+
+    /// Removes the states of hosts that the lake does not have.
+    pub fn sweep(&self, manifest: &Manifest) -> Result<()> {
+        let live: HashSet<_> = manifest.captures.values().flat_map(|capture| &capture.hosts).map(path).collect();
+        let mut stored = self.home.list(vec![FOLDER])?;
+        stored.retain(|path| !live.contains(path));
+        self.home.remove(&stored)
     }
 }
 

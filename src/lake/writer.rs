@@ -1,9 +1,12 @@
 //! Writes a table row by row. Only `events` needs a faster way.
 
+use super::staging::{Content, StagedPath};
 use super::{Cell, Column, ColumnType, Leaf, RowGroup, Staging, Table, TableFile, Texts, Values, Written};
 use crate::error::{Error, Result};
 
 const ROW_GROUP_BYTES: usize = 12 << 20;
+/// Fewer rows than this wait in memory, to share a file with those of other captures.
+const OWN_FILE_BYTES: usize = 256 << 10;
 const ROWS_PER_SIZE_CHECK: usize = 1024;
 
 pub struct TableWriter {
@@ -79,8 +82,7 @@ impl TableWriter {
             return Err(Error::bug(format!("a row does not match the schema of {}", self.table.name)));
         }
         self.rows += 1;
-        let size = || self.leaves.iter().map(|leaf| leaf.values.size()).sum::<usize>();
-        if self.rows.is_multiple_of(ROWS_PER_SIZE_CHECK) && size() > ROW_GROUP_BYTES {
+        if self.rows.is_multiple_of(ROWS_PER_SIZE_CHECK) && self.size() > ROW_GROUP_BYTES {
             self.write_row_group()
         } else {
             Ok(())
@@ -94,11 +96,48 @@ impl TableWriter {
         file.append(RowGroup::encode(&file.schema, leaves, rows).map_err(Error::bug)?)
     }
 
-    /// No rows make no file.
-    pub fn finish(mut self) -> Result<Option<Written>> {
+    pub(super) fn size(&self) -> usize {
+        self.leaves.iter().map(|leaf| leaf.values.size() + leaf.definition.len()).sum()
+    }
+
+    /// Adds rows that another writer of the table held.
+    pub(super) fn append(&mut self, leaves: &[Leaf], rows: usize) {
+        self.leaves.iter_mut().zip(leaves).for_each(|(leaf, more)| leaf.append(more));
+        self.rows += rows;
+    }
+
+    pub(super) fn into_file(mut self) -> Result<Written> {
         if self.rows > 0 {
             self.write_row_group()?;
         }
-        self.file.map(TableFile::finish).transpose()
+        self.file.map_or_else(|| TableFile::create(self.table, &self.staging), Ok)?.finish()
+    }
+
+    /// `None` if there are no rows.
+    pub fn finish(mut self) -> Result<Option<Written>> {
+        let (table, rows, size) = (self.table, self.rows as u64, self.size());
+        if self.file.is_none() && rows == 0 {
+            return Ok(None);
+        }
+        if self.file.is_none() && size < OWN_FILE_BYTES {
+            match self.staging.hold(std::mem::take(&mut self.leaves), size) {
+                Ok(held) => return Ok(Some(Written { table, rows, content: Content::Held(held).into() })),
+                Err(leaves) => self.leaves = leaves,
+            }
+        }
+        self.into_file().map(Some)
+    }
+}
+
+impl Written {
+    pub(super) fn into_file(self, staging: &Staging) -> Result<Self> {
+        let Content::Held(held) = &*self.content else { return Ok(self) };
+        let mut writer = TableWriter::new(self.table, staging.clone());
+        writer.append(&held.leaves, self.rows as usize);
+        writer.into_file()
+    }
+
+    pub(super) fn path(&self) -> Option<&StagedPath> {
+        if let Content::File { path, .. } = &*self.content { Some(path) } else { None }
     }
 }

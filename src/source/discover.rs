@@ -1,95 +1,207 @@
-//! Lists the profiles under the paths that a user gave.
+//! Lists the profiles under the paths and URLs that a user gave.
 
-use std::collections::BTreeMap;
-use std::io;
+use std::collections::HashSet;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+use std::io::{IsTerminal, Read, Write};
 use std::path::{Path, PathBuf};
-use std::time::UNIX_EPOCH;
 
-use walkdir::WalkDir;
+use regex_lite::Regex;
+use xxhash_rust::xxh3::Xxh3;
 
-use super::layout::is_profile_name;
-use super::{Place, Rejection, Source};
-use crate::error::{BadInput, Error, Result};
+use super::archive::is_archive;
+use super::layout::{is_profile_name, is_searched_name};
+use super::store::{Bucket, Location, Stamp};
+use super::walk::{describe, resolved, walk};
+use super::{Layout, Origin, Rejection, Source};
+use crate::error::{Error, Result};
+use crate::file;
+use crate::flow::stop;
+use crate::xspace::Data;
 
-/// The sources by path, each once, and the files and folders that could not be looked at.
+const PIPED: &str = "stdin://";
+
+#[derive(Clone, Default)]
+pub struct Search {
+    pub layout: Layout,
+    pub exclude: Vec<Regex>,
+    pub since_unix_ns: Option<i64>,
+    /// The host that standard input stands for.
+    pub piped_host: Option<String>,
+    /// For a folder that is watched before anything is written there.
+    pub may_find_nothing: bool,
+}
+
+/// Archives are not opened yet.
+pub struct Listing {
+    pub sources: Vec<Source>,
+    pub rejections: Vec<Rejection>,
+    pub inputs: Inputs,
+}
+
+/// What was searched, and what that showed.
+#[derive(Default)]
+pub struct Inputs {
+    /// Its layout knows the inputs.
+    pub search: Search,
+    listed: HashSet<u64>,
+}
+
+pub fn hash(value: &impl Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(value)
+}
+
+/// With each archive's members in its place.
 pub fn discover(paths: &[PathBuf]) -> Result<(Vec<Source>, Vec<Rejection>)> {
-    let (mut sources, mut rejections) = (BTreeMap::<(PathBuf, String), Source>::new(), BTreeMap::new());
-    let mut reject = |path: &Path, error: io::Error| {
-        let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
-        rejections.insert(path.clone(), Rejection { path, reason: BadInput::unreadable(error, None) });
-    };
-    for path in paths {
-        check_exists(path)?;
-        for entry in WalkDir::new(path).follow_links(true) {
-            let entry = match entry {
-                Ok(entry) => entry,
-                Err(error) => {
-                    // A loop leads nowhere new, and a dead link matters only if it was to a profile.
-                    let at = error.path().unwrap_or(path).to_owned();
-                    let matters = at.is_dir() || is_profile_name(&at.file_name().unwrap_or_default().to_string_lossy());
-                    let matters = matters || error.depth() == 0;
-                    error.into_io_error().filter(|_| matters).into_iter().for_each(|error| reject(&at, error));
-                    continue;
-                }
-            };
-            if entry.file_type().is_dir()
-                || (entry.depth() > 0 && !is_profile_name(&entry.file_name().to_string_lossy()))
-            {
-                continue;
+    let Listing { sources, mut rejections, inputs } = list(paths, &Search::default())?;
+    let mut profiles = Vec::new();
+    for source in sources {
+        let members = || match Some(source.stored()?) {
+            Some(stored) if is_archive(&stored)? => source.members(&stored, &inputs.search.layout).map(Some),
+            _ => Ok(None),
+        };
+        let is_profile = is_profile_name(&source.path.file_name().unwrap_or_default().to_string_lossy());
+        match if is_profile && source.place.host != "stdin" { Ok(None) } else { members() } {
+            Err(Error::BadInput(reason)) => rejections.push(source.reject(*reason)),
+            members => profiles.extend(members?.unwrap_or(vec![source])),
+        }
+    }
+    if profiles.is_empty() && rejections.is_empty() { Err(found_nothing(paths)) } else { Ok((profiles, rejections)) }
+}
+
+pub fn list(paths: &[PathBuf], search: &Search) -> Result<Listing> {
+    let (mut search, mut local, mut remote) = (search.clone(), Vec::new(), Vec::new());
+    for path in paths.iter().filter(|path| **path != *"-") {
+        match Location::parse(path)? {
+            Location::Local(path) if path.try_exists().unwrap_or(true) => {
+                search.layout.inputs.extend(resolved(&path));
+                local.push(path);
             }
-            match describe(entry.path()) {
-                Err(error) => reject(entry.path(), error),
-                Ok(source) => {
-                    // A link beside its target, as in a folder named `latest`, is the same host's same file.
-                    let key = (source.path.canonicalize().unwrap_or(source.path.clone()), source.place.host.clone());
-                    let rank = |source: &Source| (source.path != key.0, source.path.clone());
-                    if sources.get(&key).is_none_or(|other| rank(&source) < rank(other)) {
-                        sources.insert(key, source);
-                    }
-                }
+            Location::Local(_) if search.may_find_nothing => {}
+            Location::Local(_) => {
+                return Err(Error::Usage(format!("{} does not exist; check the path", path.display())));
+            }
+            Location::Remote(bucket, prefix) => {
+                search.layout.inputs.push(bucket.address(&prefix).into());
+                remote.push((bucket, prefix));
             }
         }
     }
-    if sources.is_empty() && rejections.is_empty() {
-        let paths = paths.iter().map(|path| path.display().to_string()).collect::<Vec<_>>().join(", ");
-        return Err(Error::Failed(format!(
-            "found no *.xplane.pb or *.xspace.pb file under {paths}; give the profiler's log folder, or name a file itself"
-        )));
+    let (mut sources, mut rejections) = walk(&local, &search, &search.layout)?;
+    for (bucket, prefix) in remote {
+        list_objects(&bucket, &prefix, &search, &mut sources)?;
     }
-    let mut sources: Vec<_> = sources.into_values().collect();
-    sources.sort_by(|a, b| a.path.cmp(&b.path));
-    Ok((sources, rejections.into_values().collect()))
+    if paths.iter().any(|path| *path == *"-") {
+        sources.push(piped(&search)?);
+    }
+    if sources.is_empty() && rejections.is_empty() && !search.may_find_nothing {
+        return Err(found_nothing(paths));
+    }
+    sources.sort_unstable_by(|a, b| a.path.cmp(&b.path));
+    sources.dedup_by(|a, b| a.path == b.path);
+    rejections.sort_by(|a, b| a.path.cmp(&b.path));
+    rejections.dedup_by(|a, b| a.path == b.path);
+    let listed = sources.iter().map(|source| hash(&source.path)).collect();
+    search.narrow(&mut sources);
+    Ok(Listing { sources, rejections, inputs: Inputs { search, listed } })
 }
 
-/// For a file that the lake knows and that was not among a run's inputs.
-pub fn check_unchanged(path: &Path, size: u64, version: &str) -> Result<()> {
-    let source = describe(path).map_err(|error| Error::unreadable(error, None))?;
-    match source.size == size && source.modified_unix_ns.to_string() == version {
-        true => Ok(()),
-        false => Err(Error::bad_input("it has changed", None, "ingest it too")),
+fn found_nothing(paths: &[PathBuf]) -> Error {
+    let paths = paths.iter().map(|path| path.display().to_string()).collect::<Vec<_>>().join(", ");
+    Error::Failed(format!(
+        "found no *.xplane.pb, *.xspace.pb or *.xplane.riegeli file under {paths}; give the profiler's log folder, or name a file itself"
+    ))
+}
+
+fn list_objects(bucket: &Bucket, prefix: &str, search: &Search, sources: &mut Vec<Source>) -> Result<()> {
+    let source = |key: &str, stamp| {
+        Source::new(bucket.address(key).into(), stamp, Origin::Object(bucket.clone(), key.into()), &search.layout)
+    };
+    let mut is_folder = prefix.is_empty();
+    bucket.list(prefix, |key, stamp| {
+        is_folder = true;
+        sources.extend(is_searched_name(key.as_ref()).then(|| source(key, stamp)));
+        stop::check()
+    })?;
+    if !is_folder {
+        match bucket.head(prefix)? {
+            Some(stamp) => sources.push(source(prefix, stamp)),
+            None if search.may_find_nothing => {}
+            None => return Err(Error::Usage(format!("{} does not exist; check the URL", bucket.address(prefix)))),
+        }
+    }
+    Ok(())
+}
+
+/// Its address comes from its content, so that the same bytes count once and other bytes replace nothing.
+fn piped(search: &Search) -> Result<Source> {
+    let (mut input, mut spool, mut content, mut size) = (std::io::stdin().lock(), file::temporary()?, Xxh3::new(), 0);
+    if input.is_terminal() {
+        return Err(Error::Usage("`-` reads a profile from standard input, which is a terminal; pipe one in".into()));
+    }
+    let mut buffer = vec![0; 256 << 10];
+    while let length @ 1.. =
+        input.read(&mut buffer).map_err(|error| Error::Failed(format!("cannot read standard input: {error}")))?
+    {
+        spool.write_all(&buffer[..length]).map_err(file::temporary_failure)?;
+        content.update(&buffer[..length]);
+        size += length as u64;
+    }
+    let (version, host) = (format!("{:016x}", content.digest()), search.piped_host.as_deref().unwrap_or("stdin"));
+    let path = format!("{PIPED}{version}/{}.xplane.pb", host.replace(['/', '\\'], "_")).into();
+    let stamp = Stamp { size, version, modified_unix_ns: chrono::Utc::now().timestamp_nanos_opt().unwrap_or_default() };
+    Ok(Source::new(path, stamp, Origin::Piped(Data::new(spool, size)), &search.layout))
+}
+
+impl Search {
+    pub(super) fn excludes(&self, path: &Path) -> bool {
+        self.exclude.iter().any(|pattern| pattern.is_match(&path.to_string_lossy()))
+    }
+
+    /// A profile is no younger than its file, or than its folder's name. A time folder is taken whole.
+    pub fn narrow(&self, sources: &mut Vec<Source>) {
+        sources.retain(|source| !self.excludes(&source.path));
+        let Some(since) = self.since_unix_ns else { return };
+        let is_recent = |source: &Source| {
+            let named = source.place.folder_time.and_then(|time| time.and_utc().timestamp_nanos_opt());
+            source.stamp.modified_unix_ns.min(named.unwrap_or(i64::MAX)) >= since
+        };
+        let recent = sources.iter().filter(|source| source.place.is_session_folder && is_recent(source));
+        let folders: HashSet<_> = recent.map(|source| hash(&source.place.folder)).collect();
+        sources.retain(|source| is_recent(source) || folders.contains(&hash(&source.place.folder)));
     }
 }
 
-fn check_exists(path: &Path) -> Result<()> {
-    match path.try_exists() {
-        Ok(false) if path.to_string_lossy().contains("://") => Err(Error::Usage(format!(
-            "{} is a URL; xlake reads local paths, so copy or mount it first",
-            path.display()
-        ))),
-        Ok(false) => Err(Error::Usage(format!("{} does not exist; check the path", path.display()))),
-        _ => Ok(()),
+impl Inputs {
+    /// Whether a file that the lake knows is no longer there. It makes no request, and in doubt says no.
+    pub fn is_gone(&self, address: &str) -> bool {
+        let path = Path::new(address);
+        if path.ancestors().any(|path| self.listed.contains(&hash(&path))) {
+            return false;
+        }
+        match Location::is_url(path) {
+            true => address.starts_with(PIPED) || (self.search.layout.is_input(path) && !self.search.excludes(path)),
+            false => path.try_exists().is_ok_and(|exists| !exists),
+        }
+    }
+
+    /// The same, and it asks a bucket that was not listed.
+    pub fn has_left(&self, address: &str) -> bool {
+        let is_unlisted = || !self.search.layout.is_input(address.as_ref());
+        let is_absent = |location| matches!(location, Location::Remote(bucket, key) if bucket.head(&key).is_ok_and(|stamp| stamp.is_none()));
+        self.is_gone(address) || (is_unlisted() && Location::parse(address.as_ref()).is_ok_and(is_absent))
     }
 }
 
-fn describe(path: &Path) -> io::Result<Source> {
-    let metadata = path.metadata()?;
-    if !metadata.is_file() {
-        return Err(io::Error::other("it is a pipe or a device, not a file"));
+impl Source {
+    /// A file that the lake knows and that was not among a run's inputs.
+    pub fn at(address: &str) -> Result<Self> {
+        let (gone, layout) = (|cause: &str| Error::unreadable(cause, None), Layout::default());
+        match Location::parse(address.as_ref()).map_err(|_| gone("it came from standard input"))? {
+            Location::Local(path) => describe(&path, &layout).map_err(|error| Error::unreadable(error, None)),
+            Location::Remote(bucket, key) => {
+                let stamp = bucket.head(&key)?.ok_or_else(|| gone("it is gone"))?;
+                Ok(Self::new(address.into(), stamp, Origin::Object(bucket, key), &layout))
+            }
+        }
     }
-    // The file itself may be a link whose target has another name, so only its folder is resolved.
-    let folder = path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
-    let path = folder.canonicalize()?.join(path.file_name().unwrap_or_default());
-    let modified = metadata.modified()?.duration_since(UNIX_EPOCH).unwrap_or_default();
-    let modified_unix_ns = i64::try_from(modified.as_nanos()).unwrap_or(i64::MAX);
-    Ok(Source { place: Place::of(&path), path, size: metadata.len(), modified_unix_ns })
 }

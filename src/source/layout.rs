@@ -3,9 +3,35 @@
 use std::path::{Path, PathBuf};
 
 use chrono::NaiveDateTime;
+use regex_lite::Regex;
 
 const FORMATS: [&str; 3] = [".xplane.pb", ".xspace.pb", ".xplane.riegeli"];
 const COMPRESSIONS: [&str; 3] = [".gz", ".zst", ".zstd"];
+const ARCHIVES: [&str; 4] = [".tar", ".tgz", ".tzst", ".zip"];
+
+/// How files are told to be of one capture.
+#[derive(Clone)]
+pub struct Layout {
+    pub grouping: Grouping,
+    /// For folders that are one rank's, beside the known kinds. Its group `rank`, or else the folder's name, is the rank.
+    pub rank_pattern: Option<Regex>,
+    /// Hosts of one profiling start, and name their folders, within this time of each other.
+    pub gap_seconds: i64,
+    /// As the addresses of the files under them start.
+    pub inputs: Vec<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Grouping {
+    /// By run root and time
+    Auto,
+    /// Each folder is a capture
+    Folder,
+    /// Each file is a capture
+    File,
+    /// All the inputs are one capture
+    All,
+}
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Place {
@@ -19,10 +45,44 @@ pub struct Place {
     pub is_session_folder: bool,
     /// In the writer's own time zone.
     pub folder_time: Option<NaiveDateTime>,
+    /// Files with the same one form a capture because a flag says so.
+    pub group: Option<PathBuf>,
+}
+
+impl Default for Layout {
+    fn default() -> Self {
+        Self { grouping: Grouping::Auto, rank_pattern: None, gap_seconds: 30, inputs: Vec::new() }
+    }
 }
 
 impl Place {
-    pub fn of(path: &Path) -> Self {
+    /// Files can be of one capture only if they share it.
+    pub fn neighbourhood(&self) -> (bool, PathBuf) {
+        (self.group.is_some(), self.group.as_ref().unwrap_or(&self.root).clone())
+    }
+
+    /// Whether the paths alone show the two to be of one capture.
+    pub fn stays_with(&self, other: &Self) -> bool {
+        self.group == other.group && (self.group.is_some() || (self.is_session_folder && self.folder == other.folder))
+    }
+}
+
+impl Layout {
+    pub fn is_input(&self, path: &Path) -> bool {
+        self.inputs.iter().any(|input| path.starts_with(input))
+    }
+
+    fn split_given_rank(&self, run: &Path) -> Option<(PathBuf, String)> {
+        let pattern = self.rank_pattern.as_ref()?;
+        run.ancestors().find_map(|folder| {
+            let name = folder.file_name()?.to_str()?;
+            let rank = pattern.captures(name)?.name("rank").map_or(name, |rank| rank.as_str());
+            let below = run.strip_prefix(folder).ok()?;
+            Some((below.components().fold(folder.parent()?.to_owned(), |root, part| root.join(part)), rank.to_owned()))
+        })
+    }
+
+    pub fn place(&self, path: &Path) -> Place {
         let folder = path.parent().unwrap_or(path);
         let file_name = name_of(path);
         let bare = strip_any(&file_name, &COMPRESSIONS).unwrap_or(&file_name);
@@ -38,13 +98,31 @@ impl Place {
             (false, Some(_)) => above,
             (false, None) => folder,
         };
-        let (root, rank) = split_rank(run).map_or((run.to_owned(), None), |(root, rank)| (root, Some(rank)));
+        let (root, rank) = self
+            .split_given_rank(run)
+            .or_else(|| split_rank(run))
+            .map_or((run.to_owned(), None), |(root, rank)| (root, Some(rank)));
         let is_session_folder = is_in_plugin || folder_time.is_some();
-        Self { folder: folder.to_owned(), host: host.to_owned(), root, rank, is_session_folder, folder_time }
+        let group = match self.grouping {
+            Grouping::Auto => None,
+            Grouping::Folder => Some(folder.to_owned()),
+            Grouping::File => Some(folder.join(host)),
+            Grouping::All => self.is_input(path).then(PathBuf::new),
+        };
+        Place { folder: folder.to_owned(), host: host.to_owned(), root, rank, is_session_folder, folder_time, group }
     }
 }
 
-/// Whether a file that was met in a folder, and not named by the user, is a profile.
+/// Whether to look into a file that was met in a folder, and not named by the user.
+pub fn is_searched_name(path: &Path) -> bool {
+    is_profile_name(&name_of(path)) || is_archive_name(path)
+}
+
+pub fn is_archive_name(path: &Path) -> bool {
+    let name = name_of(path);
+    !name.starts_with("._") && strip_any(strip_any(&name, &COMPRESSIONS).unwrap_or(&name), &ARCHIVES).is_some()
+}
+
 pub fn is_profile_name(name: &str) -> bool {
     // macOS leaves a `._` file of attributes beside each file that it copies.
     !name.starts_with("._") && strip_any(strip_any(name, &COMPRESSIONS).unwrap_or(name), &FORMATS).is_some()
@@ -94,7 +172,7 @@ mod tests {
             ("/runs/2025-01/slow.pb", "/runs/2025-01", None, "slow"),
         ];
         for (path, root, rank, host) in cases {
-            let place = Place::of(Path::new(path));
+            let place = Layout::default().place(Path::new(path));
             assert_eq!((&*place.root, place.rank.as_deref(), &*place.host), (Path::new(root), rank, host));
         }
     }

@@ -1,33 +1,69 @@
-//! Finding capture files, reading what their paths say, and opening them.
+//! Finding capture files in folders, buckets and archives, reading what their paths say, and opening them.
 
-#[allow(dead_code)]
-pub mod archive;
+mod archive;
 mod discover;
 mod layout;
+mod members;
 mod open;
-pub mod sniff;
-pub mod unpack;
+mod probe;
+mod sniff;
+pub mod store;
+mod unpack;
+mod walk;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
-pub use discover::{check_unchanged, discover};
-pub use layout::Place;
-pub use open::{Probe, explain, open, probe};
+pub use discover::{Inputs, Listing, Search, discover, list};
+pub use layout::{Grouping, Layout, Place, is_archive_name};
+pub use probe::{Probe, Probed, Shelf};
 
 use crate::error::BadInput;
+use crate::xspace::Data;
+use store::{Bucket, Stamp};
 
-/// A file that should hold one host's profile.
-#[derive(Debug, Clone)]
+/// A file that should hold one host's profile, or an archive of such files.
+#[derive(Clone)]
 pub struct Source {
-    /// Absolute, with the links in its folder resolved.
+    /// A URL, or an absolute path with the links in its folder resolved. An archive counts as a folder.
     pub path: PathBuf,
-    pub size: u64,
-    pub modified_unix_ns: i64,
+    pub stamp: Stamp,
     pub place: Place,
+    origin: Origin,
+    /// Its stored bytes, and the XSpace in them, where getting them again would be dear.
+    fetched: Option<Data>,
+    unpacked: Option<Data>,
+}
+
+#[derive(Clone)]
+enum Origin {
+    File,
+    Object(Bucket, String),
+    Member(Arc<members::Archive>, String),
+    Piped(Data),
 }
 
 #[derive(Debug, Clone)]
 pub struct Rejection {
     pub path: PathBuf,
     pub reason: BadInput,
+    /// Of the file as it was when it was refused, if only a change to it can help.
+    pub stamp: Option<Stamp>,
+}
+
+impl Source {
+    fn new(path: PathBuf, stamp: Stamp, origin: Origin, layout: &Layout) -> Self {
+        Self { place: layout.place(&path), path, stamp, origin, fetched: None, unpacked: None }
+    }
+
+    pub fn address(&self) -> String {
+        self.path.to_string_lossy().into_owned()
+    }
+}
+
+impl Rejection {
+    /// For a cause outside the file, so that every run tries it again.
+    pub fn for_now(path: PathBuf, reason: BadInput) -> Self {
+        Self { path, reason, stamp: None }
+    }
 }

@@ -1,50 +1,83 @@
-//! Opens a file for reading at any offset. A compressed one is first unpacked into a temporary file.
+//! Opens a source for reading at any offset.
 
 use std::fs::File;
-use std::path::Path;
+use std::sync::Arc;
 
-use xxhash_rust::xxh3::Xxh3;
-
-use super::Rejection;
 use super::sniff::diagnose;
+use super::store::{Object, Spool};
 use super::unpack::unpack;
+use super::{Origin, Rejection, Source, walk};
 use crate::error::{BadInput, Error, Result};
-use crate::xspace::{Clock, Data, Outline};
+use crate::flow::Context;
+use crate::flow::wait_for;
+use crate::xspace::Data;
 
-const FINGERPRINTED_BYTES: u64 = 64 << 10;
-const MEMORY_LIMIT: usize = 2 << 30;
+impl Source {
+    /// The XSpace in it. Waiting for the network takes no thread of the pool.
+    pub async fn open(&self, cx: &Context) -> Result<Data> {
+        let (mut source, memory_limit) = (self.clone(), cx.runtime().memory_limit());
+        if source.is_unfetched() {
+            source = wait_for(move || source.fetch(Spool::new()?).map(|()| source)).await?;
+        }
+        cx.compute(move || source.xspace(memory_limit)).await
+    }
 
-/// What decides a file's capture.
-#[derive(Debug, Clone, Copy)]
-pub struct Probe {
-    pub fingerprint: u64,
-    pub clock: Clock,
+    pub(super) fn is_unfetched(&self) -> bool {
+        matches!(self.origin, Origin::Object(..)) && self.fetched.is_none() && self.unpacked.is_none()
+    }
+
+    pub(super) fn fetch(&mut self, spool: Arc<Spool>) -> Result<()> {
+        if let Origin::Object(bucket, key) = &self.origin {
+            let object = Object::new(bucket.clone(), key.clone(), self.stamp.clone(), spool);
+            object.fetch_all()?;
+            self.fetched = Some(Data::new(Arc::new(object), self.stamp.size));
+        }
+        Ok(())
+    }
+
+    pub fn xspace(&self, memory_limit: usize) -> Result<Data> {
+        self.unpacked.clone().map_or_else(|| as_xspace(self.stored()?, memory_limit), Ok)
+    }
+
+    /// An object's bytes are fetched as they are read.
+    pub(super) fn stored(&self) -> Result<Data> {
+        match (&self.fetched, &self.origin) {
+            (Some(data), _) | (_, Origin::Piped(data)) => Ok(data.clone()),
+            (_, Origin::File) => {
+                let file = File::open(&self.path).map_err(|error| Error::unreadable(error, None))?;
+                Ok(Data::new(file, self.stamp.size))
+            }
+            (_, Origin::Object(bucket, key)) => {
+                let object = Object::new(bucket.clone(), key.clone(), self.stamp.clone(), Spool::new()?);
+                Ok(Data::new(Arc::new(object), self.stamp.size))
+            }
+            (_, Origin::Member(archive, name)) => archive.member(name),
+        }
+    }
+
+    /// For after a reading. An object is checked by each request.
+    pub fn check_unchanged(&self) -> Result<()> {
+        match &self.origin {
+            Origin::File if walk::stamp_of(&self.path).is_ok_and(|now| now != self.stamp) => {
+                Err(Error::still_changing())
+            }
+            Origin::Member(archive, _) => archive.file.check_unchanged(),
+            _ => Ok(()),
+        }
+    }
+
+    /// Replaces a reader's complaint with a more useful one, where the file allows.
+    pub fn reject(&self, reason: BadInput) -> Rejection {
+        let reason = match self.check_unchanged() {
+            Err(Error::BadInput(changing)) => *changing,
+            _ if !reason.is_in_the_content() => reason,
+            _ => self.stored().map_or(reason.clone(), |data| diagnose(&data, reason)),
+        };
+        let stamp = reason.is_in_the_content().then(|| self.stamp.clone());
+        Rejection { path: self.path.clone(), reason, stamp }
+    }
 }
 
-fn stored(path: &Path) -> Result<Data> {
-    let file = File::open(path).map_err(|error| Error::unreadable(error, None))?;
-    let size = file.metadata().map_err(|error| Error::unreadable(error, None))?.len();
-    Ok(Data::new(file, size))
-}
-
-pub fn open(path: &Path) -> Result<Data> {
-    unpack(stored(path)?, MEMORY_LIMIT)
-}
-
-pub fn explain(path: &Path, reason: BadInput) -> Rejection {
-    let reason = match stored(path) {
-        Ok(data) => diagnose(&data, reason),
-        Err(_) => reason,
-    };
-    Rejection { path: path.to_owned(), reason }
-}
-
-pub fn probe(path: &Path) -> Result<Probe> {
-    let data = open(path)?;
-    let clock = Outline::read(&data)?.clock(&data)?;
-    let mut hash = Xxh3::new();
-    hash.update(&data.size.to_le_bytes());
-    hash.update(&data.read(0..data.size.min(FINGERPRINTED_BYTES))?);
-    hash.update(&data.read(data.size.saturating_sub(FINGERPRINTED_BYTES)..data.size)?);
-    Ok(Probe { fingerprint: hash.digest(), clock })
+pub(super) fn as_xspace(stored: Data, memory_limit: usize) -> Result<Data> {
+    unpack(stored, memory_limit)
 }

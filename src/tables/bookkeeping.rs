@@ -1,11 +1,8 @@
 //! The tables that say what a lake holds.
 
-use std::collections::BTreeMap;
-
 use super::{Capture, host_key};
 use crate::error::Result;
-use crate::lake::{Cell, RejectedEntry, TableWriter, row};
-use crate::stages::diagnostic::Kind;
+use crate::lake::{Cell, TableWriter, row};
 
 pub fn captures(writer: &mut TableWriter, capture_id: &str, capture: &Capture) -> Result<()> {
     let (surveys, alignment) = (|| capture.hosts.iter().map(|host| &host.state.survey), capture.alignment.as_ref());
@@ -73,27 +70,14 @@ pub fn devices(writer: &mut TableWriter, capture_id: &str, capture: &Capture) ->
     })
 }
 
-pub fn labels(writer: &mut TableWriter, capture_id: &str, labels: &BTreeMap<String, String>) -> Result<()> {
-    labels.iter().try_for_each(|(key, value)| writer.push(&[&row![capture_id: capture_id, key: key, value: value]]))
-}
-
 pub fn diagnostics(writer: &mut TableWriter, capture_id: &str, capture: &Capture) -> Result<()> {
     capture.diagnostics().try_for_each(|(host, diagnostic)| {
         let key =
             row![capture_id: capture_id, host: host.map(|host| &host.host), host_id: host.map(|host| &host.host_id)];
         let path = host.map_or(&capture.root, |host| &host.address);
-        writer.push(&[&key, &finding(diagnostic.kind, path, None, &diagnostic.message)])
+        let (kind, severity) = diagnostic.kind.name_and_severity();
+        let finding =
+            row![severity: severity, kind: kind, path: path, byte_offset: Cell::Null, message: &diagnostic.message];
+        writer.push(&[&key, &finding])
     })
-}
-
-pub fn rejections(writer: &mut TableWriter, rejected: &BTreeMap<String, RejectedEntry>) -> Result<()> {
-    rejected.iter().try_for_each(|(address, entry)| {
-        let key = row![capture_id: &entry.capture_id, host: &entry.host, host_id: Cell::Null];
-        writer.push(&[&key, &finding(Kind::Rejected, address, entry.byte_offset, &entry.message)])
-    })
-}
-
-fn finding<'a>(kind: Kind, path: &'a str, byte_offset: Option<u64>, message: &'a str) -> [(&'static str, Cell<'a>); 5] {
-    let (kind, severity) = kind.name_and_severity();
-    row![severity: severity, kind: kind, path: path, byte_offset: byte_offset, message: message]
 }

@@ -54,7 +54,7 @@ fn the_date_comes_from_the_profile_or_else_from_the_folder() {
         let scratch = Scratch::new();
         scratch.write(&path("run", 0, "a"), &profile(start));
         scratch.ingest(&[]);
-        assert!(scratch.files("lake").iter().all(|file| file.starts_with("_xlake") || file.contains(date)));
+        assert!(scratch.table_files().iter().all(|file| file.contains(date)));
     }
 }
 
@@ -107,9 +107,9 @@ fn a_rerun_changes_nothing_and_a_changed_file_replaces_its_rows() {
     let scratch = Scratch::new();
     scratch.write("logs/h.xplane.pb", &profile(None));
     scratch.ingest(&["--label", "k=v"]);
-    let manifest = scratch.manifest();
+    let (captures, files) = (scratch.manifest()["captures"].clone(), scratch.table_files());
     assert_eq!(scratch.ingest(&["--label", "k=v", "--pipeline", "tools"])["unchanged"].as_array().unwrap().len(), 1);
-    assert_eq!(scratch.manifest(), manifest);
+    assert_eq!((&scratch.manifest()["captures"], scratch.table_files()), (&captures, files));
     scratch.write("logs/h.xplane.pb", &encode([host().line("main", [event("b:B", 0, 7)])]));
     scratch.ingest(&["--label", "k=w"]);
     assert_eq!(

@@ -13,10 +13,11 @@ const CAPTURES: [&str; 4] = [
     "tests/captures/tf-keras-input-bound",
 ];
 
-fn tables(scratch: &Scratch, lake: &str) -> Vec<(String, String)> {
+fn tables(scratch: &Scratch, lake: &str) -> Vec<(String, Vec<String>)> {
     let listed = scratch.json(&["tables"]);
     let names = listed.as_array().unwrap().iter().map(|table| table["name"].as_str().unwrap());
-    names.map(|name| (name.to_owned(), scratch.succeed(&["show", name, "--lake", lake, "--format", "csv"]))).collect()
+    let names = names.filter(|name| *name != "runs");
+    names.map(|name| (name.to_owned(), scratch.sorted_rows(lake, name))).collect()
 }
 
 fn assert_same_tables(scratch: &Scratch) {

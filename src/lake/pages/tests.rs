@@ -5,7 +5,9 @@ use std::ops::ControlFlow;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use crate::lake::{Cell, ColumnType, Staging, Table, TableWriter, read_rows};
+use crate::lake::reader::{OpenFile, visit_rows};
+use crate::lake::{Cell, ColumnType, Staging, Table, TableWriter};
+use crate::xspace::Data;
 
 /// Runs of every length, of numbers of every width.
 fn any_column() -> impl Strategy<Value = Vec<Option<i64>>> {
@@ -33,15 +35,17 @@ proptest! {
             cells.collect::<Vec<_>>()
         };
         let names: Vec<_> = table.columns.iter().map(|column| &*column.name).collect();
-        let (mut writer, mut read) = (TableWriter::new(table, Staging::new(folder.path().into())), Vec::new());
+        let (mut writer, mut read) = (TableWriter::new(table, Staging::at(folder.path().join("staging")).unwrap()), Vec::new());
         for number in &numbers {
             writer.push(&[&names.iter().copied().zip(row(number)).collect::<Vec<_>>()]).unwrap();
         }
-        let written = writer.finish().unwrap().unwrap();
-        let _ = read_rows(written.path.get(), &names, |cell| {
+        let written = writer.into_file().unwrap();
+        let bytes = std::fs::read(written.path().unwrap().get()).unwrap();
+        let file = OpenFile::new(Data::new(bytes.clone(), bytes.len() as u64), "test".into()).unwrap();
+        let _ = file.read(&names, |batch| visit_rows(batch, &names, |cell| {
             read.push((0..names.len()).map(cell).collect::<Vec<_>>());
             Ok(ControlFlow::Continue(()))
-        });
+        }));
         prop_assert!(read == numbers.iter().map(row).collect::<Vec<_>>());
     }
 }

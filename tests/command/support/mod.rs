@@ -78,6 +78,14 @@ impl Scratch {
         printed.lines().skip(1).map(|line| line.replace("\"\"", "")).collect()
     }
 
+    /// A whole table, as CSV lines. The order of its files depends on how the lake came to be.
+    pub fn sorted_rows(&self, lake: &str, table: &str) -> Vec<String> {
+        let printed = self.succeed(&["show", table, "--lake", lake, "--format", "csv"]);
+        let mut rows: Vec<_> = printed.lines().skip(1).map(String::from).collect();
+        rows.sort();
+        rows
+    }
+
     pub fn manifest(&self) -> Value {
         serde_json::from_slice(&std::fs::read(self.path("lake/_xlake/manifest.json")).unwrap()).unwrap()
     }
@@ -85,6 +93,11 @@ impl Scratch {
     /// Paths from the folder, with forward slashes.
     pub fn files(&self, folder: &str) -> BTreeSet<String> {
         files_under(&self.path(folder))
+    }
+
+    /// Those of every table but `runs`.
+    pub fn table_files(&self) -> BTreeSet<String> {
+        self.files("lake").into_iter().filter(|path| !path.starts_with("_xlake") && !path.starts_with("runs")).collect()
     }
 
     /// The files in the table folders are those that the manifest lists, and nothing is left half done.

@@ -1,0 +1,183 @@
+//! `xlake compact`, `forget`, `label`, `migrate` and `verify`
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use chrono::{DateTime, Utc};
+use serde_json::json;
+
+use super::print::{self, count, safe};
+use super::writing::Monitoring;
+use super::{Common, labels};
+use crate::error::{Error, Result};
+use crate::lake::upkeep::{self, Selection};
+use crate::lake::{Snapshot, Table};
+use crate::text;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Merge each table's small files of one day
+    Compact(Monitoring),
+    /// Remove captures, or only their events, so that ingest does not bring them back
+    Forget(Forget),
+    /// Set, remove or list the labels of captures
+    Label(Label),
+    /// Bring a lake that an older release wrote up to date
+    Migrate(Monitoring),
+    /// Check that every file of a lake is as it was committed
+    Verify,
+}
+
+#[derive(clap::Args)]
+pub struct Choice {
+    /// Only captures with this label; can be repeated
+    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = labels::parse)]
+    labels: Vec<(String, String)>,
+    /// Only captures of a day before this date, or before this long ago, as in 2025-01-31 or 90d
+    #[arg(long, visible_alias = "before", value_name = "AGE|DATE", value_parser = text::parse_moment)]
+    older_than: Option<DateTime<Utc>>,
+    /// Every capture
+    #[arg(long, conflicts_with_all = ["labels", "older_than"])]
+    all: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Forget {
+    #[arg(value_name = "CAPTURE_ID", conflicts_with = "all")]
+    ids: Vec<String>,
+    #[command(flatten)]
+    choice: Choice,
+    /// Keep every other table
+    #[arg(long)]
+    events_only: bool,
+    /// Print the captures, and remove nothing
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    monitoring: Monitoring,
+}
+
+#[derive(clap::Args)]
+pub struct Label {
+    /// The captures, and the labels to give them. With nothing to set or remove, their labels are listed
+    #[arg(value_name = "CAPTURE_ID|KEY=VALUE")]
+    words: Vec<String>,
+    #[command(flatten)]
+    choice: Choice,
+    /// Set the labels in this file too, which has a KEY=VALUE on each line
+    #[arg(long, value_name = "FILE")]
+    label_file: Option<PathBuf>,
+    /// Remove this label; can be repeated
+    #[arg(long, value_name = "KEY")]
+    remove: Vec<String>,
+    #[command(flatten)]
+    monitoring: Monitoring,
+}
+
+impl Choice {
+    /// A change to every capture has to be asked for.
+    fn selection(&self, ids: Vec<String>, may_be_all: bool) -> Result<Selection> {
+        if ids.is_empty() && self.labels.is_empty() && self.older_than.is_none() && !self.all && !may_be_all {
+            return Err(Error::Usage("say which captures: their ids, --label, --older-than or --all".into()));
+        }
+        Ok(Selection { ids, labels: self.labels.clone(), before: self.older_than.map(|time| time.date_naive()) })
+    }
+}
+
+pub fn run(command: Command, common: &Common) -> Result<ExitCode> {
+    let (json, text) = match command {
+        Command::Compact(monitoring) => {
+            let done = monitoring.write("compact", common, |lake, _| upkeep::compact(lake))?;
+            (json!(done), format!("Merged {} into {}.", count(done.files_merged as u64, "file"), done.files_written))
+        }
+        Command::Migrate(monitoring) => {
+            let done = monitoring.write("migrate", common, |lake, _| upkeep::migrate(lake))?;
+            let (files, stale) = (count(done.files_rewritten as u64, "file"), done.stale_captures.len() as u64);
+            let mut text =
+                format!("The lake has format version {}. Added newer columns to {files}.", done.format_version);
+            if stale > 0 {
+                text += &format!(
+                    "\nAn older release computed the rows of {}; ingest redoes them from their files.",
+                    count(stale, "capture")
+                );
+            }
+            (json!(done), text)
+        }
+        Command::Forget(arguments) => forget(arguments, common)?,
+        Command::Label(arguments) => label(arguments, common)?,
+        Command::Verify => return verify(common),
+    };
+    if common.json { print::json(&json) } else { print::result(&text) }.map(|()| ExitCode::SUCCESS)
+}
+
+fn forget(arguments: Forget, common: &Common) -> Result<(serde_json::Value, String)> {
+    let Forget { events_only, dry_run, .. } = arguments;
+    let selection = arguments.choice.selection(arguments.ids, false)?;
+    let find = |snapshot: &Snapshot| -> Result<(BTreeSet<String>, Vec<String>)> {
+        let (mut ids, captures) = (selection.find(snapshot)?, &snapshot.manifest.captures);
+        ids.retain(|id| !(events_only && captures[id].forgotten_tables.contains("events")));
+        let lines =
+            ids.iter().map(|id| format!("{id}  {}  {}\n", captures[id].date, safe(&captures[id].root))).collect();
+        Ok((ids, lines))
+    };
+    let (ids, lines) = match dry_run {
+        true => find(&Snapshot::open(&common.lake)?)?,
+        false => arguments.monitoring.write("forget", common, |lake, counts| {
+            let found = find(lake.snapshot())?;
+            upkeep::forget(lake, &found.0, events_only.then(|| Table::named("events")))?;
+            counts.captures_changed = Some(found.0.len() as u64);
+            Ok(found)
+        })?,
+    };
+    let (verb, what) =
+        (if dry_run { "Would forget" } else { "Forgot" }, if events_only { "the events of " } else { "" });
+    let text = format!("{}{verb} {what}{}.", lines.concat(), count(ids.len() as u64, "capture"));
+    Ok((json!({ "captures": ids, "events_only": events_only, "dry_run": dry_run }), text))
+}
+
+fn label(arguments: Label, common: &Common) -> Result<(serde_json::Value, String)> {
+    let (typed, ids): (Vec<_>, _) = arguments.words.into_iter().partition(|word| word.contains('='));
+    let mut new = arguments.label_file.as_deref().map(labels::read).transpose()?.unwrap_or_default();
+    for word in typed {
+        new.push(labels::parse(&word).map_err(|advice| Error::Usage(format!("'{word}' is no label; {advice}")))?);
+    }
+    let is_listing = new.is_empty() && arguments.remove.is_empty();
+    let selection = arguments.choice.selection(ids, is_listing)?;
+    if is_listing {
+        let snapshot = Snapshot::open(&common.lake)?;
+        let labels = snapshot.labels(Some(&selection.find(&snapshot)?))?;
+        let rows = labels
+            .iter()
+            .flat_map(|(id, labels)| labels.iter().map(move |(key, value)| vec![id.clone(), safe(key), safe(value)]));
+        return Ok((json!({ "labels": labels }), print::columns(&["capture_id", "key", "value"], rows.collect())));
+    }
+    let (ids, changed) = arguments.monitoring.write("label", common, |lake, counts| {
+        let ids = selection.find(lake.snapshot())?;
+        let changed = upkeep::edit_labels(lake, &ids, |labels| {
+            labels.retain(|key, _| !arguments.remove.contains(key));
+            labels.extend(new.clone());
+        })?;
+        counts.captures_changed = Some(changed.len() as u64);
+        Ok((ids, changed))
+    })?;
+    let text = format!("Changed the labels of {} of {}.", changed.len(), count(ids.len() as u64, "chosen capture"));
+    Ok((json!({ "captures": ids, "changed": changed }), text))
+}
+
+fn verify(common: &Common) -> Result<ExitCode> {
+    let verdict = upkeep::verify(&common.lake)?;
+    let status = ExitCode::from(u8::from(!verdict.problems.is_empty()));
+    let mut lines: Vec<_> = verdict.problems.iter().map(|problem| safe(&problem.message)).collect();
+    lines.extend(verdict.notes.iter().map(|note| format!("Note: {note}.")));
+    let [captures, files, rows] =
+        [(verdict.captures as u64, "capture"), (verdict.files as u64, "file"), (verdict.rows, "row")]
+            .map(|(number, noun)| count(number, noun));
+    let problems =
+        if verdict.problems.is_empty() { "no problem".into() } else { count(verdict.problems.len() as u64, "problem") };
+    lines.push(format!("Checked {captures}, {files} and {rows}: {problems}."));
+    match if common.json { print::json(&verdict) } else { print::result(&lines.join("\n")) } {
+        Ok(()) | Err(Error::OutputClosed) => Ok(status),
+        Err(error) => Err(error),
+    }
+}

@@ -1,0 +1,107 @@
+//! Cuts a run's files into batches, so that its memory and temporary space follow a batch and not the archive.
+//!
+//! Any cut is right, since a host that comes late joins its capture. A good one keeps a capture's files together.
+
+use std::collections::{HashMap, HashSet};
+use std::hash::{BuildHasher, RandomState};
+
+use crate::lake::Manifest;
+use crate::source::{Search, Source, is_archive_name};
+
+const LEAST_FILES: usize = 256;
+/// Of files that are new or changed.
+const MOST_BYTES: u64 = 2 << 30;
+/// An archive takes more room once it is unpacked, and holds a descriptor.
+const ARCHIVE_GROWTH: u64 = 8;
+const LEAST_ARCHIVE_BYTES: u64 = 64 << 20;
+
+pub struct Batches {
+    /// The next one is last. Each has the room that it will need.
+    waiting: Vec<(Source, u64)>,
+    /// From the hash of each address that the lake knows to that of its size and version.
+    known: HashMap<u64, u64>,
+    hasher: RandomState,
+}
+
+impl Batches {
+    /// An archive that the lake knows as it is gives its members without being opened.
+    pub fn new(sources: Vec<Source>, manifest: &Manifest, search: &Search, force: bool) -> Self {
+        let (hasher, captures) = (RandomState::new(), manifest.captures.values().chain(manifest.forgotten.values()));
+        let hosts = captures.flat_map(|capture| &capture.hosts).chain(manifest.twins.values());
+        let rejected = manifest.rejected.iter().map(|(address, entry)| (address, entry.size, &entry.version));
+        let files = hosts.map(|host| (&host.address, host.size, &host.version)).chain(rejected).filter(|_| !force);
+        let known = files
+            .map(|(address, size, version)| (hasher.hash_one(address), hasher.hash_one((size, version))))
+            .collect();
+        let (mut batches, mut sources, mut members) =
+            (Self { waiting: Vec::new(), known, hasher }, sources, Vec::new());
+        sources.retain(|source| {
+            let known = manifest.archives.get(&source.address()).filter(|_| !force);
+            let known =
+                known.filter(|known| (known.size, &known.version) == (source.stamp.size, &source.stamp.version));
+            known.map(|known| members.extend(source.known_members(&known.members, &search.layout))).is_none()
+        });
+        search.narrow(&mut members);
+        sources.append(&mut members);
+        batches.put_first(sources);
+        batches
+    }
+
+    pub fn put_first(&mut self, mut sources: Vec<Source>) {
+        let is_as_known = |source: &Source| {
+            let known = self.known.get(&self.hasher.hash_one(source.address()))?;
+            Some(*known == self.hasher.hash_one((source.stamp.size, &source.stamp.version)))
+        };
+        // Where a known file has changed, its old content may turn up elsewhere, and that has to be seen first.
+        let changed = sources.iter().filter(|source| is_as_known(source) == Some(false));
+        let changed: HashSet<_> = changed.map(|source| source.place.neighbourhood()).collect();
+        sources.sort_by_cached_key(|source| {
+            let (place, archive) = (&source.place, source.archive().map(|archive| archive.path.clone()));
+            // Captures of one day share files.
+            let day = place.folder_time.filter(|_| place.group.is_none()).map(|time| time.date());
+            let near = place.neighbourhood();
+            std::cmp::Reverse((
+                is_archive_name(&source.path),
+                archive,
+                changed.contains(&near),
+                day,
+                near,
+                place.folder_time,
+            ))
+        });
+        let room = |source: &Source| match source.stamp.size {
+            _ if is_as_known(source) == Some(true) => 0,
+            size if is_archive_name(&source.path) => size.saturating_mul(ARCHIVE_GROWTH).max(LEAST_ARCHIVE_BYTES),
+            size => size,
+        };
+        self.waiting
+            .extend(sources.into_iter().map(|source| (room(&source), source)).map(|(room, source)| (source, room)));
+    }
+
+    pub fn waiting_bytes(&self) -> u64 {
+        self.waiting.iter().map(|(source, _)| source.stamp.size).sum()
+    }
+
+    /// Sorting a batch and committing it take time for every capture of the lake, so a larger lake has larger batches.
+    pub fn next(&mut self, manifest: &Manifest, search: &Search) -> Option<Vec<Source>> {
+        let (most_files, mut batch, mut bytes) =
+            (LEAST_FILES.max(manifest.captures.len() / 8), Vec::<Source>::new(), 0_u64);
+        let belong_together = |a: &Source, b: &Source| {
+            let gap = a.place.folder_time.zip(b.place.folder_time).map_or(0, |(a, b)| (a - b).num_seconds().abs());
+            let is_near = a.place.group.is_some() || gap <= search.layout.gap_seconds;
+            is_near && a.place.neighbourhood() == b.place.neighbourhood() && !is_archive_name(&b.path)
+        };
+        while let Some((source, room)) = self.waiting.pop_if(|(next, _)| {
+            (batch.len() < most_files && bytes < MOST_BYTES)
+                || batch.last().is_some_and(|last| belong_together(last, next))
+        }) {
+            batch.push(source);
+            bytes = bytes.saturating_add(room);
+        }
+        if self.waiting.len() < self.waiting.capacity() / 2 {
+            self.waiting.shrink_to_fit();
+        }
+        batch.sort_unstable_by(|a, b| a.path.cmp(&b.path));
+        Some(batch).filter(|batch| !batch.is_empty())
+    }
+}

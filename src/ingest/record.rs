@@ -1,0 +1,152 @@
+//! Puts what a run found into the lake: a capture's rows, and what is known of the files that gave none.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::path::Path;
+
+use super::Report;
+use super::capture::CaptureOutput;
+use super::hosts::unreadable_files;
+use super::identity::Update;
+use super::plan::CaptureJob;
+use super::sorting::Sorted;
+use crate::error::Result;
+use crate::lake::upkeep::write_rejections;
+use crate::lake::{ArchiveEntry, HostEntry, Lake, RejectedEntry, Table};
+use crate::source::{Inputs, Rejection, Source};
+
+/// The capture must have a host.
+pub fn capture(lake: &mut Lake, job: &CaptureJob, output: CaptureOutput) -> Result<()> {
+    let (id, hosts) = (&job.id, &output.capture.hosts);
+    if lake.manifest().captures.contains_key(id) {
+        let is_replaced = |table: &&&Table| !table.file_per_host && table.name != "labels";
+        job.tables.iter().filter(is_replaced).for_each(|table| lake.remove_rows(id, table, None));
+        for host in hosts {
+            host.new_files
+                .iter()
+                .for_each(|(table, _)| lake.remove_rows(id, Table::named(table), Some(&host.entry.host_id)));
+        }
+    }
+    if lake.edit_manifest().forgotten.remove(id).is_some() {
+        write_rejections(lake)?;
+    }
+    let entry = lake.edit_capture(id);
+    (entry.date, entry.root, entry.options) = (job.date.clone(), job.root.clone(), job.options.clone());
+    entry.hosts = hosts.iter().map(|host| host.entry.clone()).collect();
+    entry.tables = job.tables.iter().map(|table| (table.name.to_owned(), table.version)).collect();
+    (entry.forgotten_tables, entry.unreadable_files) = (job.forgotten_tables.clone(), unreadable_files(job, hosts));
+    for host in hosts {
+        let mut files = host.new_files.iter().filter_map(|(_, written)| written.clone());
+        files.try_for_each(|written| lake.add_rows(id, Some(&host.entry.host_id), written))?;
+    }
+    output.tables.into_iter().try_for_each(|written| lake.add_rows(id, None, written))
+}
+
+/// So that a forgotten capture's files that moved, changed or came late need not be opened again.
+pub fn forgotten(lake: &mut Lake, id: &str, update: Update) {
+    let Some(stored) = lake.manifest().forgotten.get(id) else { return };
+    let mut hosts: HashMap<_, _> = stored.hosts.iter().map(|host| (host.host_id.clone(), host.clone())).collect();
+    let changes = update
+        .hosts
+        .into_iter()
+        .filter(|(host, _)| hosts.insert(host.host_id.clone(), host.clone()).as_ref() != Some(host));
+    if changes.count() > 0 {
+        let mut hosts: Vec<HostEntry> = hosts.into_values().collect();
+        hosts.sort_by(|a, b| a.address.cmp(&b.address));
+        lake.edit_manifest().forgotten.entry(id.to_owned()).and_modify(|capture| capture.hosts = hosts);
+    }
+}
+
+/// `given` holds the addresses of the batch's files.
+pub fn twins_and_archives(lake: &mut Lake, given: &BTreeSet<String>, sorted: &Sorted) {
+    let mut twins: HashMap<_, _> = sorted.twins.iter().map(|twin| (&twin.address, twin)).collect();
+    for address in given {
+        let twin = twins.remove(address);
+        if twin != lake.manifest().twins.get(address) {
+            let known = &mut lake.edit_manifest().twins;
+            known.remove(address);
+            known.extend(twin.map(|twin| (address.clone(), twin.clone())));
+        }
+    }
+    for (archive, members) in &sorted.archives {
+        let (size, version) = (archive.stamp.size, archive.stamp.version.clone());
+        let entry = ArchiveEntry { size, version, members: members.iter().filter_map(Source::as_member).collect() };
+        lake.edit_manifest().archives.insert(archive.address(), entry);
+    }
+}
+
+/// A file of `given` leaves the list of rejected files unless it is dead or was rejected again.
+pub fn rejections(
+    lake: &mut Lake,
+    given: &BTreeSet<String>,
+    sorted: Sorted,
+    inputs: &Inputs,
+    report: &mut Report,
+) -> Result<()> {
+    let (old, mut new) = (&lake.manifest().rejected, HashMap::new());
+    let capture_of = |address: &String| sorted.captures_of_unreadable.get(address).cloned();
+    for (address, entry) in sorted.dead.iter().filter_map(|address| old.get_key_value(address)) {
+        new.insert(address.clone(), RejectedEntry { capture_id: capture_of(address), ..entry.clone() });
+        report.still_rejected.push((address.clone(), entry.message.clone()));
+    }
+    for rejection in sorted.rejections {
+        let Rejection { path, reason, stamp } = &rejection;
+        let (address, known) = (path.to_string_lossy().into_owned(), stamp.clone().unwrap_or_default());
+        let entry = RejectedEntry {
+            capture_id: capture_of(&address),
+            host: inputs.search.layout.place(path).host,
+            byte_offset: reason.offset,
+            message: reason.to_string(),
+            size: known.size,
+            version: known.version,
+            refused_by: stamp.as_ref().map(|_| env!("CARGO_PKG_VERSION").to_owned()),
+        };
+        let is_same = |old: &RejectedEntry| match &*old.version {
+            "" => old.message == entry.message,
+            version => (old.size, version) == (entry.size, &entry.version),
+        };
+        match old.get(&address).is_some_and(is_same) {
+            true => report.still_rejected.push((address.clone(), entry.message.clone())),
+            false => report.rejected.push(rejection),
+        }
+        new.insert(address, entry);
+    }
+    // The members of an archive that was opened anew are sorted next, but some may be gone.
+    let members: HashSet<_> = sorted.archives.iter().flat_map(|(_, members)| members).map(Source::address).collect();
+    let was_member =
+        |address: &String| sorted.archives.iter().any(|(archive, _)| Path::new(address).starts_with(&archive.path));
+    let is_mended = |address: &&String| {
+        !new.contains_key(*address)
+            && (given.contains(*address) || (was_member(address) && !members.contains(*address)))
+    };
+    let mended: Vec<_> = old.keys().filter(is_mended).cloned().collect();
+    if mended.is_empty() && new.iter().all(|(address, entry)| old.get(address) == Some(entry)) {
+        return Ok(());
+    }
+    let rejected = &mut lake.edit_manifest().rejected;
+    mended.iter().for_each(|address| drop(rejected.remove(address)));
+    rejected.extend(new);
+    write_rejections(lake)
+}
+
+/// The files and folders that could not be listed. One leaves the list once it can be.
+pub fn unlistable(lake: &mut Lake, found: Vec<Rejection>, inputs: &Inputs, report: &mut Report) -> Result<()> {
+    let was_searched =
+        |address: &&String| inputs.search.layout.is_input(address.as_ref()) && Path::new(address).is_dir();
+    let folders = lake.manifest().rejected.keys().filter(was_searched).cloned().collect();
+    rejections(lake, &folders, Sorted { rejections: found, ..Sorted::default() }, inputs, report)
+}
+
+/// Lets go of what is known about files that are gone and gave no rows.
+pub fn drop_gone(lake: &mut Lake, inputs: &Inputs) -> Result<()> {
+    let manifest = lake.manifest();
+    let addresses = manifest.rejected.keys().chain(manifest.twins.keys()).chain(manifest.archives.keys());
+    let gone: Vec<_> = addresses.filter(|address| inputs.is_gone(address)).cloned().collect();
+    let rejected = manifest.rejected.len();
+    for address in gone {
+        let manifest = lake.edit_manifest();
+        manifest.rejected.remove(&address);
+        manifest.twins.remove(&address);
+        manifest.archives.remove(&address);
+    }
+    if lake.manifest().rejected.len() < rejected { write_rejections(lake) } else { Ok(()) }
+}

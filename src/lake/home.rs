@@ -1,0 +1,154 @@
+//! Where a lake lies: a folder or a bucket's prefix. Paths count from there, with forward slashes.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use walkdir::WalkDir;
+
+use super::staging::StagedPath;
+use crate::error::{Doing, Error, Result};
+use crate::source::store::{Bucket, Condition, Location, Object, Spool, map_concurrently};
+use crate::xspace::Data;
+
+#[derive(Clone, Default)]
+pub struct Home {
+    pub address: PathBuf,
+    pub bucket: Option<(Bucket, String)>,
+}
+
+impl Home {
+    pub fn at(typed: &Path) -> Result<Self> {
+        Ok(match Location::parse(typed)? {
+            Location::Local(address) => Self { address, bucket: None },
+            Location::Remote(bucket, prefix) => {
+                let address = bucket.address(&prefix).into();
+                Self { address, bucket: Some((bucket, if prefix.is_empty() { prefix } else { prefix + "/" })) }
+            }
+        })
+    }
+
+    pub fn address_of(&self, path: &str) -> PathBuf {
+        self.address.join(path)
+    }
+
+    /// With the condition under which an object is still what was read.
+    pub fn read(&self, path: &str) -> Result<Option<(Bytes, Condition)>> {
+        match &self.bucket {
+            Some((bucket, prefix)) => bucket.get(&format!("{prefix}{path}")),
+            None => {
+                let bytes = if_found(fs::read(self.address_of(path))).doing("read", &self.address_of(path))?;
+                Ok(bytes.map(|bytes| (bytes.into(), Condition::Absent)))
+            }
+        }
+    }
+
+    pub fn open(&self, path: &str) -> Result<Option<Data>> {
+        let Some((bucket, prefix)) = &self.bucket else {
+            let open = || File::open(self.address_of(path)).and_then(|file| Ok((file.metadata()?.len(), file)));
+            let file = if_found(open()).doing("open", &self.address_of(path))?;
+            return Ok(file.map(|(size, file)| Data::new(file, size)));
+        };
+        let key = format!("{prefix}{path}");
+        let Some(stamp) = bucket.head(&key)? else { return Ok(None) };
+        let size = stamp.size;
+        Ok(Some(Data::new(Arc::new(Object::new(bucket.clone(), key, stamp, Spool::new()?)), size)))
+    }
+
+    /// The path of every file under these folders.
+    pub fn list(&self, folders: Vec<&str>) -> Result<Vec<String>> {
+        let Some((bucket, prefix)) = &self.bucket else {
+            let entries =
+                folders.into_iter().flat_map(|folder| WalkDir::new(self.address_of(folder)).follow_links(true));
+            let entries = entries.filter_map(|entry| if_found(entry.map_err(io::Error::from)).transpose());
+            let files = entries.filter(|entry| !entry.as_ref().is_ok_and(|entry| entry.file_type().is_dir()));
+            let relative =
+                |path: &Path| path.strip_prefix(&self.address).unwrap_or(path).to_string_lossy().replace('\\', "/");
+            return files.map(|entry| Ok(relative(entry.doing("list", &self.address)?.path()))).collect();
+        };
+        let lists = map_concurrently(folders, |folder| {
+            let mut paths = Vec::new();
+            bucket.list(&format!("{prefix}{folder}"), |key, _| {
+                Ok(paths.extend(key.strip_prefix(prefix).map(String::from)))
+            })?;
+            Ok(paths)
+        });
+        Ok(lists?.concat())
+    }
+
+    /// Gives staged files their paths, durably. No reader ever sees part of one.
+    pub fn publish(&self, files: Vec<(&StagedPath, &str)>) -> Result<()> {
+        let Some((bucket, prefix)) = &self.bucket else {
+            // Flushes that wait together share a write of the file system's journal.
+            map_concurrently(files.clone(), |(staged, path)| {
+                let flush = File::options().write(true).open(staged.get()).and_then(|file| file.sync_data());
+                flush.doing("write", &self.address_of(path))
+            })?;
+            files.iter().try_for_each(|(staged, path)| self.move_in(staged, path))?;
+            return self.flush_folders(files.into_iter().map(|(_, path)| path));
+        };
+        let upload = |(staged, path): (&StagedPath, &str)| {
+            let file = File::open(staged.get()).doing("read", staged.get())?;
+            let size = file.metadata().doing("read", staged.get())?.len();
+            bucket.upload(&format!("{prefix}{path}"), file, size)
+        };
+        map_concurrently(files, upload).map(drop)
+    }
+
+    /// For a local lake.
+    pub fn move_in(&self, staged: &StagedPath, path: &str) -> Result<()> {
+        let path = self.address_of(path);
+        path.parent().map_or(Ok(()), fs::create_dir_all).doing("create the folder of", &path)?;
+        fs::rename(staged.get(), &path).doing("move a file to", &path)
+    }
+
+    pub fn remove(&self, paths: &[String]) -> Result<()> {
+        if let Some((bucket, prefix)) = &self.bucket {
+            return bucket.delete(&paths.iter().map(|path| format!("{prefix}{path}")).collect::<Vec<_>>());
+        }
+        for file in paths.iter().map(|path| self.address_of(path)) {
+            if_found(fs::remove_file(&file)).doing("remove", &file)?;
+        }
+        for folder in
+            folders_of(paths.iter().map(String::as_str)).iter().rev().filter(|folder| folder.contains("/date="))
+        {
+            // This fails while it holds other files, as it should.
+            let _ = fs::remove_dir(self.address_of(folder));
+        }
+        self.flush_folders(paths.iter().map(String::as_str))
+    }
+
+    /// A rename is durable only once its folder is. Windows, and some mounted file systems, have no such call.
+    fn flush_folders<'a>(&self, paths: impl Iterator<Item = &'a str>) -> Result<()> {
+        let flush =
+            |folder: &str| match if_found(File::open(self.address_of(folder)).and_then(|folder| folder.sync_all())) {
+                Err(error)
+                    if cfg!(unix) && !matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::Unsupported) =>
+                {
+                    Err(error).doing("flush", &self.address_of(folder))
+                }
+                _ => Ok(()),
+            };
+        folders_of(paths).into_iter().try_for_each(flush)
+    }
+
+    pub fn no_lake(&self) -> Error {
+        let address = self.address.display();
+        Error::Failed(format!("there is no lake at {address}; make one with `xlake ingest`, or name one with --lake"))
+    }
+}
+
+/// With all their ancestors, the lake's own folder too.
+fn folders_of<'a>(paths: impl Iterator<Item = &'a str>) -> BTreeSet<&'a str> {
+    paths.flat_map(|path| path.match_indices('/').map(|(at, _)| &path[..at]).chain(["."])).collect()
+}
+
+pub(super) fn if_found<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
+    match outcome {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}

@@ -1,0 +1,60 @@
+//! Chooses captures, and takes them out of the lake for good.
+
+use std::collections::BTreeSet;
+
+use chrono::NaiveDate;
+
+use super::write_rejections;
+use crate::error::{Error, Result};
+use crate::lake::{CaptureEntry, Lake, Snapshot, Table};
+
+/// A capture is chosen if it meets every condition that is given.
+#[derive(Default)]
+pub struct Selection {
+    pub ids: Vec<String>,
+    pub labels: Vec<(String, String)>,
+    pub before: Option<NaiveDate>,
+}
+
+impl Selection {
+    pub fn find(&self, snapshot: &Snapshot) -> Result<BTreeSet<String>> {
+        let manifest = &snapshot.manifest;
+        if let Some(id) =
+            self.ids.iter().find(|id| !manifest.captures.contains_key(*id) && !manifest.forgotten.contains_key(*id))
+        {
+            return Err(Error::Usage(format!("the lake has no capture '{id}'; `xlake show captures` lists them")));
+        }
+        let labels = if self.labels.is_empty() { Default::default() } else { snapshot.labels(None)? };
+        let (ids, before): (BTreeSet<_>, _) = (self.ids.iter().collect(), self.before.map(|day| day.to_string()));
+        let is_chosen = |(id, capture): &(&String, &CaptureEntry)| {
+            (ids.is_empty() || ids.contains(id))
+                && before.as_ref().is_none_or(|day| capture.date < *day)
+                && self
+                    .labels
+                    .iter()
+                    .all(|(key, value)| labels.get(*id).and_then(|labels| labels.get(key)) == Some(value))
+        };
+        Ok(manifest.captures.iter().filter(is_chosen).map(|(id, _)| id.clone()).collect())
+    }
+}
+
+/// Only one table, if it is given. The manifest remembers, so that ingest does not bring the rows back.
+pub fn forget(lake: &mut Lake, ids: &BTreeSet<String>, only: Option<&'static Table>) -> Result<()> {
+    for id in ids {
+        if let Some(table) = only {
+            lake.remove_rows(id, table, None);
+            let capture = lake.edit_capture(id);
+            capture.unset_table(table.name, None);
+            capture.forgotten_tables.insert(table.name.to_owned());
+            continue;
+        }
+        Table::of_captures().for_each(|table| lake.remove_rows(id, table, None));
+        let manifest = lake.edit_manifest();
+        let Some(CaptureEntry { date, root, mut hosts, .. }) = manifest.captures.remove(id) else { continue };
+        hosts.iter_mut().for_each(|host| host.tables.clear());
+        manifest.forgotten.insert(id.clone(), CaptureEntry { date, root, hosts, ..CaptureEntry::default() });
+    }
+    lake.all_or_nothing(write_rejections)?;
+    lake.commit()?;
+    lake.state_cache().sweep(lake.manifest())
+}

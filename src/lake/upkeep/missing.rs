@@ -1,0 +1,62 @@
+//! Live files that someone deleted. Their tables count as never computed, so they come back if a pipeline asks.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use crate::error::Result;
+use crate::lake::{FileEntry, Lake, Table};
+
+pub struct MissingFiles(HashSet<String>);
+
+impl MissingFiles {
+    pub fn find(lake: &Lake) -> Result<Self> {
+        let stored = lake.snapshot.home.list(lake.tables.iter().copied().collect())?;
+        let stored: HashSet<_> = stored.iter().collect();
+        Ok(Self(
+            lake.manifest()
+                .live_files()
+                .map(|file| &file.path)
+                .filter(|path| !stored.contains(path))
+                .cloned()
+                .collect(),
+        ))
+    }
+
+    /// Lets go of those that are no capture's. Returns whether one held the rejected files.
+    pub fn drop_ownerless(&self, lake: &mut Lake) -> bool {
+        let is_meant = |file: &FileEntry| file.captures.is_empty() && self.0.contains(&file.path);
+        let lost: BTreeSet<_> =
+            lake.manifest().files.iter().filter(|file| is_meant(file)).map(|file| file.table.clone()).collect();
+        lake.remove_files(is_meant);
+        if lost.iter().any(|name| name != "runs" && Table::find(name).is_ok_and(|table| table.of_lake)) {
+            lake.edit_manifest().derived.clear();
+        }
+        lost.contains("diagnostics")
+    }
+
+    /// Only for captures whose files are at hand, since the others' may yet be restored from a backup.
+    pub fn drop_those_of<'a>(&self, lake: &mut Lake, ids: impl Iterator<Item = &'a String>) {
+        if self.0.is_empty() {
+            return;
+        }
+        let captures: Vec<_> = ids.filter_map(|id| lake.manifest().captures.get_key_value(id)).collect();
+        let numbers: HashSet<_> = captures.iter().map(|(_, capture)| capture.number).collect();
+        let is_meant = |file: &FileEntry| {
+            self.0.contains(&file.path) && file.captures.iter().any(|number| numbers.contains(number))
+        };
+        let id_of: HashMap<_, _> = lake.manifest().captures.iter().map(|(id, capture)| (capture.number, id)).collect();
+        let own = captures.iter().flat_map(|(id, capture)| capture.files.iter().map(move |file| (*id, file)));
+        let shared = lake.manifest().files.iter().filter(|file| is_meant(file));
+        let shared = shared
+            .flat_map(|file| file.captures.iter().filter_map(|number| id_of.get(number)).map(move |id| (*id, file)));
+        let lost = own.filter(|(_, file)| self.0.contains(&file.path)).chain(shared);
+        let lost: Vec<_> = lost.map(|(id, file)| (id.clone(), file.table.clone(), file.host_id.clone())).collect();
+        lake.remove_files(is_meant);
+        for (id, table, host_id) in lost {
+            // A shared file does not say which hosts it held, so the rest of the capture's rows go too.
+            Table::find(&table).into_iter().for_each(|table| lake.remove_rows(&id, table, host_id.as_deref()));
+            let capture = lake.edit_capture(&id);
+            capture.unset_table(&table, host_id.as_deref());
+            capture.labelled_with.take_if(|_| table == "labels");
+        }
+    }
+}

@@ -1,0 +1,23 @@
+//! The file of `diagnostics` that lists the rejected files.
+
+use crate::error::Result;
+use crate::lake::{Cell, Lake, RejectedEntry, Table, TableWriter, row, today};
+use crate::stages::diagnostic::Kind;
+
+/// Writes it anew from the manifest. A forgotten capture's files are left out.
+pub fn write_rejections(lake: &mut Lake) -> Result<()> {
+    let (table, manifest) = (Table::named("diagnostics"), lake.manifest());
+    let (mut writer, (kind, severity)) =
+        (TableWriter::new(table, lake.staging.clone()), Kind::Rejected.name_and_severity());
+    for (address, RejectedEntry { capture_id, host, byte_offset, message, .. }) in &manifest.rejected {
+        if !capture_id.as_ref().is_some_and(|id| manifest.forgotten.contains_key(id)) {
+            let key = row![capture_id: capture_id, host: host, host_id: Cell::Null];
+            let finding =
+                row![severity: severity, kind: kind, path: address, byte_offset: *byte_offset, message: message];
+            writer.push(&[&key, &finding])?;
+        }
+    }
+    let written = writer.finish()?;
+    lake.remove_files(|file| file.table == table.name && file.captures.is_empty() && !file.is_placeholder());
+    written.map_or(Ok(()), |written| lake.add_file(&today(), "rejected", written))
+}

@@ -1,0 +1,88 @@
+//! The first look inside a file, which decides its capture. What was dear to get is kept for the reading.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+use xxhash_rust::xxh3::Xxh3;
+
+use super::archive::is_archive;
+use super::open::as_xspace;
+use super::store::Spool;
+use super::unpack::is_packed;
+use super::{Layout, Origin, Rejection, Source, is_archive_name, walk};
+use crate::error::{Error, Result};
+use crate::flow::{Context, wait_for};
+use crate::xspace::{Clock, Data, Outline};
+
+const FINGERPRINTED_BYTES: u64 = 64 << 10;
+const MOST_KEPT_BYTES: u64 = 8 << 30;
+/// An unpacked file also holds a descriptor. Counting each as this much keeps them to 128.
+const LEAST_UNPACKED_BYTES: u64 = 64 << 20;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Probe {
+    pub fingerprint: u64,
+    pub clock: Clock,
+}
+
+pub enum Probed {
+    Profile(Probe),
+    /// With its members.
+    Archive(Vec<Source>),
+    Rejected(Rejection),
+}
+
+/// Bounds the temporary space that probed files take while they wait to be read.
+#[derive(Default)]
+pub struct Shelf {
+    kept_bytes: AtomicU64,
+    spool: OnceLock<Result<Arc<Spool>>>,
+}
+
+impl Shelf {
+    fn takes(&self, bytes: u64) -> bool {
+        self.kept_bytes.fetch_add(bytes, Relaxed) < MOST_KEPT_BYTES
+    }
+}
+
+impl Source {
+    pub async fn probe(mut self, cx: &Context, shelf: Arc<Shelf>, layout: Arc<Layout>) -> Result<(Self, Probed)> {
+        let (mut fetched, memory_limit) = (Ok(()), cx.runtime().memory_limit());
+        // Most of an archive may be of no interest.
+        if self.is_unfetched() && !is_archive_name(&self.path) && shelf.takes(self.stamp.size) {
+            let spool = shelf.spool.get_or_init(Spool::new).clone()?;
+            (fetched, self) = wait_for(move || Ok((self.fetch(spool), self))).await?;
+        }
+        cx.compute(move || match fetched.and_then(|()| self.look_inside(&shelf, &layout, memory_limit)) {
+            Err(Error::BadInput(reason)) => {
+                let rejection = self.reject(*reason);
+                Ok((self, Probed::Rejected(rejection)))
+            }
+            probed => Ok((self, probed?)),
+        })
+        .await
+    }
+
+    fn look_inside(&mut self, shelf: &Shelf, layout: &Layout, memory_limit: usize) -> Result<Probed> {
+        if let Origin::File = self.origin {
+            // In a long run, a file may have been finished since it was listed.
+            self.stamp = walk::stamp_of(&self.path).map_err(|error| Error::unreadable(error, None))?;
+        }
+        let stored = self.stored()?;
+        if self.archive().is_none() && is_archive(&stored)? {
+            return self.members(&stored, layout).map(Probed::Archive);
+        }
+        let (is_dear, data) = (is_packed(&stored)?, as_xspace(stored, memory_limit)?);
+        let probe = Probe { clock: Outline::read(&data)?.clock(&data)?, fingerprint: fingerprint(&data)? };
+        self.unpacked = (is_dear && shelf.takes(data.size.max(LEAST_UNPACKED_BYTES))).then_some(data);
+        Ok(Probed::Profile(probe))
+    }
+}
+
+fn fingerprint(data: &Data) -> Result<u64> {
+    let mut hash = Xxh3::new();
+    hash.update(&data.size.to_le_bytes());
+    hash.update(&data.read(0..data.size.min(FINGERPRINTED_BYTES))?);
+    hash.update(&data.read(data.size.saturating_sub(FINGERPRINTED_BYTES)..data.size)?);
+    Ok(hash.digest())
+}
