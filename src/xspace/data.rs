@@ -4,12 +4,9 @@ use std::fs::File;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use super::Stream;
+use super::{Stream, limits};
 use crate::error::{Error, Result};
 use crate::file;
-
-/// The most that is read in one piece: an event, a name, or a dictionary entry with its program.
-const MAX_MESSAGE: u64 = 2 << 30;
 
 /// Where an XSpace's bytes come from: a file, a part of one, or an object in a bucket.
 pub trait ReadAt: Send + Sync {
@@ -82,9 +79,8 @@ impl Data {
     }
 
     pub(super) fn read_into(&self, bytes: &mut Vec<u8>, range: Range<u64>) -> Result<()> {
-        if range.end - range.start > MAX_MESSAGE {
-            return Err(Error::damaged("a single event, name or program is larger than 2 GiB", range.start));
-        }
+        // Nothing larger is ever read in one piece.
+        limits::PROGRAM_BYTES.check(range.end - range.start, range.start)?;
         bytes.resize((range.end - range.start) as usize, 0);
         self.read_at(bytes, range.start)
     }

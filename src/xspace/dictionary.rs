@@ -8,7 +8,7 @@ use super::batch::Tag;
 use super::outline::PlaneOutline;
 use super::proto::{self, stat};
 use super::reader::Reader;
-use super::{Data, Key, Keys, PlaneKind, Role, Stat, Value, text, trace_me};
+use super::{Data, Key, Keys, Role, Stat, Value, limits, text, trace_me};
 use crate::error::Result;
 
 const READ_AHEAD: u64 = 256 << 10;
@@ -79,10 +79,8 @@ impl Dictionary {
         for range in &plane.stat_entries {
             builder.add_stat_name(reader.message(range.clone())?);
         }
-        if PlaneKind::of(&plane.name) != PlaneKind::Programs || !plane.lines.is_empty() {
-            for range in &plane.event_entries {
-                builder.add_event_name(reader.message(range.clone())?);
-            }
+        for range in plane.event_names() {
+            builder.add_event_name(reader.message(range.clone())?, range.start)?;
         }
         for range in &plane.stats {
             let stat = builder.stat(reader.message(range.clone())?);
@@ -163,10 +161,11 @@ impl Builder {
         self.dictionary.stat_ids.insert(entry.key, position as usize);
     }
 
-    fn add_event_name(&mut self, entry: proto::EventEntry) {
+    fn add_event_name(&mut self, entry: proto::EventEntry, offset: u64) -> Result<()> {
         let metadata = entry.value.unwrap_or_default();
         let full_name = String::from_utf8_lossy(&metadata.name);
         let (name, arguments) = trace_me::split(&full_name);
+        limits::NAME_STATS.check((metadata.stats.len() + arguments.len()) as u64, offset)?;
         let mut stats: Vec<_> = metadata.stats.into_iter().map(|stat| self.stat(stat)).collect();
         for (key, value) in arguments {
             let key = self.intern(key);
@@ -179,6 +178,7 @@ impl Builder {
         dictionary.event_codes.push((keys, Role::of(name)));
         let display_name = text(&metadata.display_name).into();
         dictionary.events.push(EventName { name: name.into(), display_name, stats: stats.into() });
+        Ok(())
     }
 
     fn stat(&mut self, stat: proto::Stat) -> Stat {

@@ -3,13 +3,14 @@
 use std::ops::Range;
 
 use super::outline::PlaneOutline;
-use super::reader::Reader;
+use super::reader::{Reader, check_stats};
 use super::wire::{BYTES, Wire, tag};
-use super::{Data, Dictionary, Key, LineKind, Outline, PlaneKind};
+use super::{Data, Dictionary, Key, LineKind, Outline, PlaneKind, limits};
 use crate::error::{Error, Result};
 
 /// Fits the processor's cache.
 const READ_AHEAD: u64 = 128 << 10;
+const _: () = assert!(READ_AHEAD <= limits::CROWDED_BYTES);
 /// A line's timestamp past this, in 2001, is Unix time rather than time since the profile began.
 pub(super) const UNIX_TIME_NS: i64 = 1_000_000_000_000_000_000;
 pub(super) const EVENT: u64 = tag(4, BYTES);
@@ -96,7 +97,10 @@ impl Line {
                 2 => name = reader.text(&field)?,
                 3 => timestamp_ns = field.int()?,
                 4 => {
+                    // A long event always comes this way, since the events after it are taken from the buffer.
                     let end = field.bytes()?.end;
+                    limits::ITEM_BYTES.check(field.length(), field.start)?;
+                    check_stats(data, &field, &[4], limits::STATS)?;
                     let open = chunks.pop_if(|chunk| end - chunk.range.start <= chunk_bytes);
                     let mut chunk = open.unwrap_or(Chunk { range: field.start..end, event_count: 0, first_event: 0 });
                     let room = (chunk.range.start + chunk_bytes).saturating_sub(end);

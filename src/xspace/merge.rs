@@ -19,7 +19,7 @@ use super::index::UNIX_TIME_NS;
 use super::outline::PlaneOutline;
 use super::reader::Reader;
 use super::wire::Malformed;
-use super::{Data, Outline, PlaneKind, Spool, limits, proto};
+use super::{Data, Outline, Spool, limits, proto};
 use crate::error::Result;
 
 const READ_AHEAD: u64 = 64 << 10;
@@ -137,6 +137,7 @@ impl<K: Hash + Eq + Clone, T: Default> Matched<K, T> {
 
 impl MergedPlane {
     fn add(&mut self, plane: PlaneOutline, part: &mut Part) -> Result<()> {
+        let is_program = plane.holds_programs();
         let (mut reader, held) = (Reader::new(part.data, plane.range, READ_AHEAD), self.held());
         for range in plane.stat_entries {
             let Some(entry) = self.ids.add_stat_name(reader.message(range)?) else { continue };
@@ -145,7 +146,6 @@ impl MergedPlane {
             }
             self.write(proto::Plane { stat_entries: vec![entry], ..Default::default() }, part)?;
         }
-        let is_program = PlaneKind::of(&plane.name) == PlaneKind::Programs;
         for range in plane.event_entries {
             let Some(entry) = self.ids.add_event_name(reader.message(range)?, part.number, is_program) else {
                 continue;

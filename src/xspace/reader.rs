@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::Data;
+use super::limits::{self, Limit};
 use super::wire::{BYTES, Malformed, VARINT, Wire};
 use crate::error::{Error, Result};
 
@@ -25,6 +26,10 @@ impl Field {
 
     pub fn bytes(&self) -> Result<Range<u64>> {
         self.expect(BYTES).map(|()| self.payload.clone())
+    }
+
+    pub fn length(&self) -> u64 {
+        self.payload.end - self.payload.start
     }
 
     fn expect(&self, wire_type: u64) -> Result<()> {
@@ -62,6 +67,7 @@ impl<'a> Reader<'a> {
     }
 
     pub fn text(&mut self, field: &Field) -> Result<String> {
+        limits::TEXT_BYTES.check(field.length(), field.start)?;
         Ok(super::text(self.read(field.bytes()?)?))
     }
 
@@ -95,6 +101,29 @@ impl<'a> Reader<'a> {
         self.at = payload_start + length;
         Ok(Some(Field { number: tag >> 3, wire_type: tag & 7, value, start, payload: payload_start..self.at }))
     }
+}
+
+/// Refuses a message with too many stats, before they are decoded to many times their size. The path is the field
+/// numbers that lead to them.
+#[inline]
+pub fn check_stats(data: &Data, message: &Field, path: &[u64], limit: Limit) -> Result<()> {
+    match message.length() > limits::CROWDED_BYTES {
+        true => count_stats(data, message.payload.clone(), path, limit, &mut 0),
+        false => Ok(()),
+    }
+}
+
+fn count_stats(data: &Data, message: Range<u64>, path: &[u64], limit: Limit, count: &mut u64) -> Result<()> {
+    let mut reader = Reader::new(data, message, 16 << 10);
+    while let Some(field) = reader.next_field()? {
+        match path {
+            [number] if field.number == *number => *count += 1,
+            [number, rest @ ..] if field.number == *number => count_stats(data, field.bytes()?, rest, limit, count)?,
+            _ => {}
+        }
+        limit.check(*count, field.start)?;
+    }
+    Ok(())
 }
 
 pub fn cut_off(detail: &str, size: u64) -> Error {

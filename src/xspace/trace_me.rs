@@ -17,7 +17,9 @@ pub fn split(full: &str) -> (&str, Vec<(&str, &str)>) {
         }
         false
     };
-    let pairs: Option<Vec<_>> = arguments.split(ends_argument).map(|pair| pair.split_once('=')).collect();
+    // One past the limit is enough for the caller to refuse the name.
+    let pairs = arguments.split(ends_argument).take(super::limits::NAME_STATS.most as usize + 1);
+    let pairs: Option<Vec<_>> = pairs.map(|pair| pair.split_once('=')).collect();
     pairs.map_or((full, Vec::new()), |pairs| (name, pairs))
 }
 

@@ -1,3 +1,4 @@
 //! The formats that a profile comes in, and the limits on what it holds.
 
+mod limits;
 mod riegeli;
