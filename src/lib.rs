@@ -2,6 +2,9 @@
 //!
 //! Its interface is the `xlake` command and the tables; this crate exports only the command's entry point.
 
+// cargo-fuzz sets `fuzzing`.
+#![allow(unexpected_cfgs)]
+
 // Each module depends only on those before it.
 mod error;
 
@@ -32,6 +35,10 @@ mod fleet;
 mod export;
 
 mod cli;
+
+#[cfg(fuzzing)]
+#[path = "../fuzz/entry_points.rs"]
+pub mod fuzz;
 
 /// Runs the `xlake` command with the process's arguments.
 pub fn run_command_line() -> std::process::ExitCode {

@@ -1,0 +1,107 @@
+//! What the fuzz targets run. It is compiled as a module of xlake, so that it reaches private parts. Any input may be
+//! refused, but none may panic or end in an error that would stop a run.
+
+// The command's own module is private to `cli`.
+#[allow(dead_code)]
+#[path = "../src/cli/filter.rs"]
+mod filter;
+
+use std::io::Write;
+use std::rc::Rc;
+
+use futures::StreamExt;
+
+use crate::error::{Error, Result};
+use crate::flow::{Graph, Runtime};
+use crate::ingest::Stages;
+use crate::ingest::host::{Reading, host_stage, run_sorted};
+use crate::lake::Table;
+use crate::pipeline::Pipeline;
+use crate::source::{archive, sniff, unpack};
+use crate::text;
+use crate::xspace::{Data, Merger, Outline, wire};
+
+const MEMORY_LIMIT: usize = 64 << 20;
+
+fn data(bytes: &[u8]) -> Data {
+    Data::new(bytes.to_vec(), bytes.len() as u64)
+}
+
+fn accepted<T>(result: Result<T>) -> Option<T> {
+    match result {
+        Ok(value) => Some(value),
+        Err(Error::BadInput(_) | Error::Usage(_)) => None,
+        Err(error) => panic!("{error}"),
+    }
+}
+
+/// The index, the cursor and every stage of a host.
+pub fn xspace(bytes: &[u8]) {
+    thread_local!(static RUNTIME: Runtime = Runtime::new(1, MEMORY_LIMIT).unwrap());
+    let mut parts: Vec<_> = Table::of_captures().flat_map(|table| table.needs.clone()).collect();
+    parts.sort();
+    parts.dedup();
+    let reading = Reading { data: data(bytes), parts, batch_bytes: 4096, ..Reading::default() };
+    let build = |reading| {
+        let (mut graph, reading) = (Graph::default(), Rc::new(reading));
+        let stages = Stages::add(&mut graph, &reading);
+        let host = host_stage(&mut graph, &stages, reading);
+        let mut drain = graph.stage("drain", "takes the second reading");
+        let (mut placed, host) = (drain.input(&stages.placed), drain.input(&host));
+        let done = drain.returns(async move |_| {
+            while placed.next().await.is_some() {}
+            host.only().await.map(drop)
+        });
+        let output = graph.want(&done);
+        (graph, output)
+    };
+    let driver = tokio::runtime::Builder::new_current_thread().build().unwrap();
+    accepted(RUNTIME.with(|runtime| driver.block_on(run_sorted(runtime, reading, build))));
+}
+
+/// Merges the fields of a message as the parts of an XSpace. In a Riegeli file, checksums would keep mutations out.
+pub fn parts(bytes: &[u8]) {
+    let mut merger = Merger::new(MEMORY_LIMIT).unwrap();
+    let mut parts = wire::fields(bytes).flatten();
+    if accepted(parts.try_for_each(|(_, part)| merger.add(part.to_vec()))).is_some() {
+        let merged = merger.finish().unwrap();
+        if let Err(error) = Outline::read(&merged) {
+            assert!(error.to_string().starts_with("not an XSpace"), "{error}");
+        }
+    }
+}
+
+/// Compression, Riegeli's framing, archives, and the diagnosis of what is none of these.
+pub fn packed(bytes: &[u8]) {
+    let mut bytes = bytes.to_vec();
+    for block in bytes.as_chunks_mut::<512>().0.iter_mut().filter(|block| block[257..].starts_with(b"ustar")) {
+        let mut header = tar::Header::from_byte_slice(block).clone();
+        header.set_cksum();
+        *block = *header.as_bytes();
+    }
+    let open = |data: &Data| match unpack::unpack(data.clone(), MEMORY_LIMIT).and_then(|data| Outline::read(&data)) {
+        Err(Error::BadInput(reason)) => drop(sniff::diagnose(data, *reason)),
+        other => drop(accepted(other)),
+    };
+    let data = data(&bytes);
+    if !archive::is_archive(&data).unwrap() {
+        return open(&data);
+    }
+    for member in accepted(archive::members(&data, |name| name.contains(".pb"))).into_iter().flatten() {
+        assert!(member.name.split('/').all(|part| !matches!(part, "" | "." | "..") && !part.contains('\\')));
+        member.data.iter().for_each(open);
+    }
+}
+
+/// Pipeline files, and each line as the value of a flag.
+pub fn typed(bytes: &[u8]) {
+    let mut file = tempfile::NamedTempFile::new().unwrap();
+    file.write_all(bytes).unwrap();
+    accepted(Pipeline::load(file.path().to_str().unwrap()));
+    for line in text::decode(bytes).lines().take(4) {
+        drop((text::parse_size(line), text::parse_duration(line), text::parse_naming_pattern(line)));
+        for table in ["captures", "events", "hlo_stats"].map(Table::named) {
+            drop((filter::Condition::parse(table, line), filter::SortKey::parse(table, line)));
+        }
+    }
+}
