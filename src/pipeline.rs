@@ -11,6 +11,7 @@ use crate::error::{Error, Result};
 use crate::lake::Table;
 use crate::stages::categories::Rule;
 use crate::stages::options::Options;
+use crate::stages::peaks::PeakRule;
 use crate::stages::state::Part;
 use crate::text;
 
@@ -34,6 +35,8 @@ pub struct Pipeline {
     pub label_patterns: Vec<regex_lite::Regex>,
     /// `None` leaves a capture the rules that it has.
     pub categories: Option<Vec<Rule>>,
+    /// Likewise.
+    pub devices: Option<Vec<PeakRule>>,
 }
 
 #[derive(Deserialize)]
@@ -52,6 +55,27 @@ struct File {
     #[serde(default)]
     label_patterns: Vec<Spanned<String>>,
     categories: Option<Vec<CategoryRule>>,
+    devices: Option<Vec<DeviceRule>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct DeviceRule {
+    model: Spanned<String>,
+    peak_flops_per_second: Option<Spanned<toml::Value>>,
+    memory_bytes_per_second: Option<Spanned<toml::Value>>,
+}
+
+impl DeviceRule {
+    fn check(self, mistakes: &mut Mistakes) -> PeakRule {
+        let rates = [self.peak_flops_per_second, self.memory_bytes_per_second];
+        if rates.iter().all(Option::is_none) || !self.model.get_ref().contains(char::is_alphanumeric) {
+            let message = "a device needs a model, and peak_flops_per_second or memory_bytes_per_second";
+            mistakes.0.push((self.model.span(), message.into()));
+        }
+        let [peak_flops_per_second, memory_bytes_per_second] = rates.map(|value| mistakes.check(&value?, rate));
+        PeakRule { model: self.model.into_inner(), peak_flops_per_second, memory_bytes_per_second }
+    }
 }
 
 #[derive(Deserialize)]
@@ -142,6 +166,7 @@ impl Pipeline {
         Options {
             max_steps: if computes_steps { self.max_steps } else { stored.max_steps },
             categories: self.categories.as_ref().unwrap_or(&stored.categories).clone(),
+            devices: self.devices.as_ref().unwrap_or(&stored.devices).clone(),
         }
     }
 
@@ -164,6 +189,7 @@ impl Pipeline {
             name: name.to_owned(),
             description: file.description,
             categories: file.categories.map(|rules| rules.into_iter().map(|rule| rule.check(&mut mistakes)).collect()),
+            devices: file.devices.map(|rules| rules.into_iter().map(|rule| rule.check(&mut mistakes)).collect()),
             tables: Table::of_captures().filter(is_chosen).collect(),
             batch_bytes: file
                 .reader
@@ -196,6 +222,13 @@ fn excludable(name: &str) -> Result<&'static Table, String> {
 
 fn step_count(value: &toml::Value) -> Result<usize, String> {
     scalar(value)?.trim().parse().ok().filter(|count| *count > 0).ok_or("max_steps must be 1 or more".into())
+}
+
+/// A figure below a million was meant as teraflops or gigabytes.
+fn rate(value: &toml::Value) -> Result<u64, String> {
+    let number = value.as_float().or_else(|| scalar(value).ok()?.trim().parse().ok());
+    let rate = number.filter(|rate| (1e6..1e19).contains(rate)).map(|rate| rate as u64);
+    rate.ok_or("write a rate in flops or bytes a second, from 1e6 to 1e19, as in 989e12".into())
 }
 
 fn batch_size(value: &toml::Value) -> Result<usize, String> {

@@ -1,89 +1,167 @@
-//! Finds a host's programs by id or name, and decodes only those that are asked for.
+//! The programs in a host's file: where each lies, and which content it has.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use prost::Message;
+use rkyv::with::Skip;
+use rkyv::{Archive, Deserialize, Serialize};
 
-use super::Program;
+use super::decode::{int, range_within};
+use super::fingerprint::{children, content_key};
+use super::{Library, Program};
 use crate::error::{Error, Result};
-use crate::xspace::proto::{EventEntry, stat::Value};
-use crate::xspace::{Index, Plane};
+use crate::xspace::wire::{Malformed, fields};
+use crate::xspace::{Data, Dictionary, Index};
 
-pub struct Catalog {
-    index: Arc<Index>,
-    entries: Vec<Entry>,
-    by_id: HashMap<u64, usize>,
-    /// `None` where several programs share the name.
-    by_name: HashMap<String, Option<usize>>,
-    /// The programs that could not be decoded, each with its cause.
-    pub damaged: Vec<String>,
-}
-
-struct Entry {
-    plane: usize,
+/// A program without its instructions, which is all that a host's state keeps of it.
+#[derive(Clone, Archive, Serialize, Deserialize)]
+pub struct Listed {
+    pub id: u64,
+    pub name: String,
+    /// The hash of its content, by which the [`Library`] knows it.
+    pub key: u128,
+    /// `None` if it cannot be decoded.
+    pub fingerprint: Option<u64>,
+    /// What is wrong with it, or only with its buffer assignment.
+    pub problem: Option<String>,
     range: Range<u64>,
-    decoded: Option<Option<Arc<Program>>>,
+    /// `None` in a host's state.
+    #[rkyv(with = Skip)]
+    file: Option<Data>,
 }
 
-struct Stored {
+#[derive(Default)]
+struct Entry<'a> {
     id: u64,
     name: String,
-    proto: Option<Vec<u8>>,
+    proto: &'a [u8],
 }
 
-impl Catalog {
-    pub fn read(index: Arc<Index>) -> Result<Self> {
-        let (mut entries, mut by_id, mut by_name) = (Vec::new(), HashMap::default(), HashMap::default());
-        for (number, plane) in index.planes.iter().enumerate() {
-            for range in &plane.programs {
-                let stored = Stored::read(&index, plane, range.clone())?;
-                if stored.proto.is_some() {
-                    by_id.insert(stored.id, entries.len());
-                    by_name.entry(stored.name).and_modify(|entry| *entry = None).or_insert(Some(entries.len()));
-                    entries.push(Entry { plane: number, range: range.clone(), decoded: None });
+impl Listed {
+    /// A job for each entry that may hold a program.
+    pub fn jobs(index: &Arc<Index>, library: Library) -> Vec<impl FnOnce() -> Result<Option<Self>> + use<>> {
+        let planes = index.planes.iter().enumerate();
+        let entries =
+            planes.flat_map(|(at, plane)| plane.programs.iter().map(move |range| (index.clone(), at, range.clone())));
+        entries
+            .map(|(index, at, range)| move || Self::read(&index.data, &index.planes[at].dictionary, range, library))
+            .collect()
+    }
+
+    fn read(data: &Data, dictionary: &Dictionary, range: Range<u64>, library: Library) -> Result<Option<Self>> {
+        let mut bytes = data.read(range.clone())?;
+        let Entry { id, name, proto } =
+            Entry::parse(&bytes, dictionary).map_err(|malformed| malformed.at(range.start))?;
+        if proto.is_empty() {
+            return Ok(None);
+        }
+        let (key, place) = (content_key(proto), range_within(&bytes, proto));
+        let range = range.start + place.start as u64..range.start + place.end as u64;
+        let verdict = library.verdict(key, || {
+            bytes.truncate(place.end);
+            bytes.drain(..place.start);
+            bytes
+        });
+        Ok(Some(Self {
+            id,
+            name,
+            key,
+            fingerprint: verdict.fingerprint,
+            problem: verdict.problem,
+            range,
+            file: Some(data.clone()),
+        }))
+    }
+
+    pub fn without_file(&self) -> Self {
+        Self { file: None, ..self.clone() }
+    }
+
+    pub fn in_file(&self, file: Data) -> Self {
+        Self { file: Some(file), ..self.clone() }
+    }
+
+    /// As `name(id)`.
+    pub fn full_name(&self) -> String {
+        format!("{}({})", self.name, self.id)
+    }
+
+    /// The HloProto.
+    pub fn bytes(&self) -> Result<Vec<u8>> {
+        let file = self.file.as_ref().ok_or_else(|| Error::bug("a program's file is not open"))?;
+        let bytes = (self.range.end <= file.size).then(|| file.read(self.range.clone())).transpose()?;
+        let changed = || Error::bad_input("it changed while it was read", None, "run the command again");
+        bytes.filter(|bytes| content_key(bytes) == self.key).ok_or_else(changed)
+    }
+
+    /// `None` if it is damaged.
+    pub fn program(&self, library: Library) -> Result<Option<Arc<Program>>> {
+        self.fingerprint.map_or(Ok(None), |_| library.get(self.key, || self.bytes()))
+    }
+
+    /// What to tell the user.
+    pub fn complaint(&self) -> Option<String> {
+        let (name, problem) = (self.full_name(), self.problem.as_ref()?);
+        Some(match self.fingerprint {
+            None => format!("a program is damaged, so its ops lack details: {name}: {problem}"),
+            Some(_) => format!("a program's buffer assignment is damaged, so its memory is unknown: {name}: {problem}"),
+        })
+    }
+}
+
+impl<'a> Entry<'a> {
+    fn parse(bytes: &'a [u8], dictionary: &Dictionary) -> Result<Self, Malformed> {
+        let last = |message: &'a [u8], number| children(message, number).map(|mut found| found.pop());
+        let metadata = last(bytes, 2)?.unwrap_or_default();
+        let full_name = String::from_utf8_lossy(last(metadata, 2)?.unwrap_or_default());
+        let ((name, id), key) = (split_program_id(&full_name), last(bytes, 1)?.map_or(Ok(0), int)?);
+        let mut entry = Self { id: id.unwrap_or(key as u64), name: name.to_owned(), proto: &[] };
+        for stat in children(metadata, 5)? {
+            let stat_name =
+                &*dictionary.texts[dictionary.stat_position(last(stat, 1)?.map_or(Ok(0), int)? as u64) as usize];
+            for field in fields(stat) {
+                match (stat_name, field?) {
+                    ("Hlo Proto" | "HLO Proto", (6, proto)) => entry.proto = proto,
+                    ("program_id", (3 | 4, id)) => entry.id = int(id)? as u64,
+                    _ => {}
                 }
             }
         }
-        Ok(Self { index, entries, by_id, by_name, damaged: Vec::new() })
+        Ok(entry)
+    }
+}
+
+/// Finds the program that an event names, and holds on to it while the host is read.
+pub struct Catalog {
+    library: Library,
+    entries: Vec<(Listed, Option<Arc<Program>>)>,
+    by_id: HashMap<u64, usize>,
+    /// `None` where several programs share the name.
+    by_name: HashMap<String, Option<usize>>,
+}
+
+impl Catalog {
+    pub fn new(programs: &[Listed], library: Library) -> Self {
+        let (mut by_id, mut by_name) = (HashMap::default(), HashMap::default());
+        for (at, listed) in programs.iter().enumerate() {
+            by_id.insert(listed.id, at);
+            by_name.entry(listed.name.clone()).and_modify(|entry| *entry = None).or_insert(Some(at));
+        }
+        Self { library, entries: programs.iter().map(|listed| (listed.clone(), None)).collect(), by_id, by_name }
     }
 
-    /// The name is used only by events that carry no id.
-    pub fn find(&mut self, id: Option<u64>, name: Option<&str>) -> Result<Option<Arc<Program>>> {
+    /// The program with its id. The name is used only by events that carry no id.
+    pub fn find(&mut self, id: Option<u64>, name: Option<&str>) -> Result<Option<(u64, &Program)>> {
         let position = match id {
             Some(id) => self.by_id.get(&id).copied(),
             None => name.and_then(|name| *self.by_name.get(name)?),
         };
-        let Some(entry) = position.map(|position| &mut self.entries[position]) else { return Ok(None) };
-        if entry.decoded.is_none() {
-            let stored = Stored::read(&self.index, &self.index.planes[entry.plane], entry.range.clone())?;
-            let program = Program::decode(stored.id, &stored.proto.unwrap_or_default());
-            let program = program.map_err(|cause| self.damaged.push(format!("{}: {cause}", stored.name)));
-            entry.decoded = Some(program.ok().map(Arc::new));
+        let Some((listed, program)) = position.map(|position| &mut self.entries[position]) else { return Ok(None) };
+        if program.is_none() {
+            *program = listed.program(self.library)?;
         }
-        Ok(entry.decoded.clone().flatten())
-    }
-}
-
-impl Stored {
-    fn read(index: &Index, plane: &Plane, range: Range<u64>) -> Result<Self> {
-        let start = range.start;
-        let entry = EventEntry::decode(&*index.data.read(range)?).map_err(|error| Error::damaged(error, start))?;
-        let metadata = entry.value.unwrap_or_default();
-        let full_name = String::from_utf8_lossy(&metadata.name);
-        let (name, mut id) = split_program_id(&full_name);
-        let mut proto = None;
-        for stat in metadata.stats {
-            let stat_name = &plane.dictionary.texts[plane.dictionary.stat_position(stat.metadata_id as u64) as usize];
-            match (&**stat_name, stat.value) {
-                ("Hlo Proto" | "HLO Proto", Some(Value::Blob(bytes))) => proto = Some(bytes),
-                ("program_id", Some(Value::Uint(value))) => id = Some(value),
-                ("program_id", Some(Value::Int(value))) => id = Some(value as u64),
-                _ => {}
-            }
-        }
-        Ok(Self { id: id.unwrap_or(entry.key as u64), name: name.to_owned(), proto })
+        Ok(program.as_deref().map(|program| (listed.id, program)))
     }
 }
 

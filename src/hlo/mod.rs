@@ -2,14 +2,26 @@
 
 mod catalog;
 mod collective;
+mod cost;
+mod decode;
 mod fingerprint;
+mod library;
+pub mod memory;
 mod program;
-pub mod shape;
+mod shape;
+mod standalone;
+#[cfg(test)]
+mod testing;
+pub mod text;
 
-pub use catalog::{Catalog, split_program_id};
+pub use catalog::{Catalog, Listed, split_program_id};
 pub use collective::{Collective, Phase};
-pub use program::Program;
+pub use library::Library;
+pub use program::{Instruction, Program, Role};
+pub use standalone::as_xspace;
 
+// The outer messages serve only to build programs in tests.
+#[allow(dead_code)]
 mod proto {
     include!(concat!(env!("OUT_DIR"), "/hlo.rs"));
 }

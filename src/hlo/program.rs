@@ -1,118 +1,231 @@
-//! What a program says about each of its ops.
+//! A decoded program. Instructions and computations refer to each other by position.
 
-use foldhash::HashMap;
+use std::borrow::Cow;
+use std::ops::Range;
+use std::sync::Arc;
+
+use hashbrown::HashTable;
 use prost::Message;
+use xxhash_rust::xxh3::xxh3_64;
 
-use super::fingerprint::fingerprint;
-use super::{Collective, proto, shape};
+use super::cost::{Cost, Total, is_elementwise};
+use super::memory::Memory;
+use super::proto;
+use super::shape::Shape;
 
+#[derive(Default)]
 pub struct Program {
-    pub id: u64,
     pub name: String,
     pub fingerprint: u64,
-    pub instructions: HashMap<String, Instruction>,
+    pub entry: usize,
+    /// No computation calls itself, even through others.
+    pub computations: Vec<Computation>,
+    pub instructions: Vec<Instruction>,
+    /// `None` if the program has no buffer assignment, or a damaged one.
+    pub memory: Option<Memory>,
+    /// What is wrong with its buffer assignment.
+    pub memory_problem: Option<String>,
+    /// The positions of the computations, each after those that it calls.
+    pub(super) callees_first: Vec<usize>,
+    pub(super) by_name: HashTable<u32>,
+    pub(super) frames: proto::FrameIndex,
+    pub(super) payloads: Vec<Range<usize>>,
+    pub(super) bytes: Vec<u8>,
+}
+
+pub struct Computation {
+    pub name: String,
+    /// Never empty.
+    pub instructions: Range<usize>,
+    pub root: usize,
+    /// The first instruction that calls it.
+    pub caller: Option<usize>,
+    pub role: Role,
+    pub total: Total,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Role {
+    Entry,
+    /// The body or condition of a loop, a branch, or what a `call` runs.
+    Control,
+    Fused,
+    /// Part of one op, as a reducer or a comparator is.
+    Applied,
 }
 
 pub struct Instruction {
-    pub category: String,
+    pub id: i64,
+    pub name: Box<str>,
+    pub opcode: Arc<str>,
+    /// As `kLoop`, and empty for other opcodes.
+    pub fusion_kind: Arc<str>,
+    pub shape: Arc<Shape>,
+    pub origin: Arc<proto::Origin>,
+    pub computation: usize,
+    /// In its own computation.
+    pub operands: Box<[usize]>,
+    pub callees: Box<[usize]>,
+    /// Which parameter it is, or which element of a tuple it takes.
+    pub number: i64,
+    /// Its place in the order in which its computation runs.
+    pub schedule_index: Option<u32>,
+    pub cost: Cost,
+    pub(super) encoded: Range<usize>,
+}
+
+/// A place in the user's code.
+pub struct Frame<'a> {
+    pub file: &'a str,
+    pub function: Option<&'a str>,
+    pub line: i32,
+    pub column: i32,
+}
+
+impl Role {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Entry => "entry",
+            Self::Control => "control",
+            Self::Fused => "fused",
+            Self::Applied => "applied",
+        }
+    }
+}
+
+impl Instruction {
+    pub fn category(&self) -> Cow<'_, str> {
+        match (&*self.opcode, &*self.fusion_kind) {
+            ("fusion", "kLoop") => "loop fusion".into(),
+            ("fusion", kind) if !kind.is_empty() => {
+                format!("{} fusion", kind.trim_start_matches('k').to_lowercase()).into()
+            }
+            ("copy" | "transpose" | "reshape", _) => "data formatting".into(),
+            (opcode, _) if is_elementwise(opcode) || opcode == "bitcast-convert" => "non-fusion elementwise".into(),
+            (opcode, _) => opcode.into(),
+        }
+    }
+
+    /// Whether it only runs other ops.
+    pub fn is_container(&self) -> bool {
+        matches!(&*self.opcode, "while" | "conditional" | "call")
+    }
+
+    /// The computation inside a fusion.
+    pub fn fused(&self) -> Option<usize> {
+        self.callees.first().copied().filter(|_| &*self.opcode == "fusion")
+    }
+
     /// As `name:type`. Empty if the compiler made the instruction up.
-    pub framework_op: String,
-    /// As `file:line`.
-    pub source: Option<String>,
-    pub deduplicated_name: Option<String>,
-    /// Of a collective.
-    pub operand_bytes: Option<u64>,
+    pub fn framework_op(&self) -> String {
+        let proto::Origin { op_name, op_type, .. } = &*self.origin;
+        if op_name.is_empty() { String::new() } else { format!("{op_name}:{op_type}") }
+    }
 }
 
 impl Program {
-    pub fn decode(id: u64, bytes: &[u8]) -> Result<Self, String> {
-        let module = proto::Program::decode(bytes).map_err(|error| error.to_string())?.module.unwrap_or_default();
-        let fingerprint = fingerprint(bytes).map_err(|malformed| format!("{malformed:?}"))?;
-        let frames = module.frame_index.unwrap_or_default();
-        let instructions = module.computations.iter().flat_map(|computation| &computation.instructions);
-        let shapes: HashMap<_, _> =
-            instructions.clone().map(|instruction| (instruction.id, &instruction.shape[..])).collect();
-        let no_origin = proto::Origin::default();
-        let describe = |instruction: &proto::Instruction| {
-            let origin = instruction.origin.as_ref().unwrap_or(&no_origin);
-            let has_origin = !origin.op_name.is_empty();
-            let add_operand =
-                |sum: u64, id| sum.checked_add(shape::bytes(&proto::Shape::decode(*shapes.get(id)?).ok()?)?);
-            let is_collective =
-                Collective::of_hlo(&instruction.opcode).or(Collective::of_hlo(&instruction.name)).is_some();
-            let described = Instruction {
-                category: category(&instruction.opcode, &instruction.fusion_kind),
-                framework_op: if has_origin { format!("{}:{}", origin.op_name, origin.op_type) } else { String::new() },
-                source: source(origin, &frames),
-                deduplicated_name: Some(origin.deduplicated_name.clone()).filter(|name| !name.is_empty()),
-                operand_bytes: is_collective.then(|| instruction.operand_ids.iter().try_fold(0, add_operand)).flatten(),
-            };
-            (instruction.name.clone(), described)
-        };
-        Ok(Self { id, name: module.name.clone(), fingerprint, instructions: instructions.map(describe).collect() })
-    }
-}
-
-fn source(origin: &proto::Origin, frames: &proto::FrameIndex) -> Option<String> {
-    fn counted_from_one<T>(items: &[T], id: i32) -> Option<&T> {
-        items.get(usize::try_from(id).ok()?.checked_sub(1)?)
-    }
-    if !origin.source_file.is_empty() {
-        return Some(format!("{}:{}", origin.source_file, origin.source_line));
-    }
-    let location = counted_from_one(&frames.locations, counted_from_one(&frames.frames, origin.frame_id)?.location_id)?;
-    Some(format!("{}:{}", counted_from_one(&frames.files, location.file_id)?, location.line))
-}
-
-fn category(opcode: &str, fusion_kind: &str) -> String {
-    const ELEMENTWISE: &str = "abs acos acosh add and asin asinh atan2 atanh bitcast-convert cbrt ceil clamp compare \
-        complex convert cosh cosine count-leading-zeros divide erf exponential exponential-minus-one floor imag \
-        is-finite log log-plus-one logistic maximum minimum multiply negate not or popcnt power real reduce-precision \
-        remainder round-nearest-afz round-nearest-even rsqrt select shift-left shift-right-arithmetic \
-        shift-right-logical sign sine sinh sqrt stochastic-convert subtract tan tanh xor";
-    match opcode {
-        "fusion" if !fusion_kind.is_empty() => format!("{} fusion", fusion_kind.trim_start_matches('k').to_lowercase()),
-        "copy" | "transpose" | "reshape" => "data formatting".into(),
-        _ if ELEMENTWISE.split(' ').any(|name| name == opcode) => "non-fusion elementwise".into(),
-        _ => opcode.into(),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn program(opcode: &str, first_id: i64, source_file: &str) -> Program {
-        let origin = proto::Origin { op_name: "a/b".into(), source_file: source_file.into(), ..Default::default() };
-        let instruction = proto::Instruction {
-            name: "op.1".into(),
-            opcode: opcode.into(),
-            fusion_kind: "kLoop".into(),
-            id: first_id,
-            origin: Some(origin),
-            ..Default::default()
-        };
-        let computations = vec![proto::Computation { instructions: vec![instruction], ..Default::default() }];
-        let module = Some(proto::Module { computations, ..Default::default() });
-        Program::decode(1, &proto::Program { module }.encode_to_vec()).unwrap()
+    pub fn position(&self, name: &str) -> Option<usize> {
+        let is_named = |at: &u32| &*self.instructions[*at as usize].name == name;
+        self.by_name.find(xxh3_64(name.as_bytes()), is_named).map(|at| *at as usize)
     }
 
-    #[test]
-    fn the_fingerprint_follows_the_computation_and_not_ids_or_paths() {
-        assert_eq!(program("add", 1, "/a/x.py").fingerprint, program("add", 1 << 40, "/b/x.py").fingerprint);
-        assert_ne!(program("add", 1, "/a/x.py").fingerprint, program("dot", 1, "/a/x.py").fingerprint);
+    pub fn find(&self, name: &str) -> Option<&Instruction> {
+        self.position(name).map(|at| &self.instructions[at])
     }
 
-    #[test]
-    fn categories() {
-        let expected = [
-            ("fusion", "loop fusion"),
-            ("copy", "data formatting"),
-            ("tanh", "non-fusion elementwise"),
-            ("dot", "dot"),
-        ];
-        for (opcode, category) in expected {
-            assert_eq!(program(opcode, 1, "").instructions["op.1"].category, category);
+    pub fn members(&self, computation: usize) -> &[Instruction] {
+        &self.instructions[self.computations[computation].instructions.clone()]
+    }
+
+    pub fn operands<'a>(&'a self, of: &'a Instruction) -> impl Iterator<Item = &'a Instruction> + Clone {
+        of.operands.iter().map(|at| &self.instructions[*at])
+    }
+
+    pub fn operand_shape(&self, of: &Instruction, number: usize) -> Option<&Shape> {
+        Some(&self.instructions[*of.operands.get(number)?].shape)
+    }
+
+    pub fn operand_bytes(&self, of: &Instruction) -> Option<u64> {
+        self.operands(of).try_fold(0_u64, |sum, operand| sum.checked_add(operand.shape.bytes?))
+    }
+
+    /// The fusion that it is directly inside.
+    pub fn fusion_parent(&self, of: &Instruction) -> Option<&Instruction> {
+        let computation = &self.computations[of.computation];
+        computation.caller.filter(|_| computation.role == Role::Fused).map(|at| &self.instructions[at])
+    }
+
+    /// The op that an `async-start` runs, or else the instruction itself.
+    pub fn unwrapped<'a>(&'a self, of: &'a Instruction) -> &'a Instruction {
+        let wrapped = of.callees.first().filter(|_| &*of.opcode == "async-start");
+        wrapped.map_or(of, |callee| &self.instructions[self.computations[*callee].root])
+    }
+
+    /// The fields that only some opcodes have. They are decoded anew each time.
+    pub(super) fn details(&self, of: &Instruction) -> Option<proto::Instruction> {
+        let mut details = proto::Instruction::decode(&self.bytes[of.encoded.clone()]).ok()?;
+        match details.config_payload.take().and_then(|payload| payload.place) {
+            Some(proto::payload::Place::Value(config)) => details.backend_config = config,
+            Some(proto::payload::Place::Position(at)) => {
+                details.backend_config = self.bytes[self.payloads.get(usize::try_from(at).ok()?)?.clone()].to_vec();
+            }
+            None => {}
         }
+        Some(details)
+    }
+
+    pub fn custom_call_target(&self, of: &Instruction) -> Option<String> {
+        (&*of.opcode == "custom-call").then(|| Some(self.details(of)?.custom_call_target))?
+    }
+
+    /// Of a loop, if the compiler worked it out.
+    pub fn trip_count(&self, of: &Instruction) -> Option<u64> {
+        let config = (&*of.opcode == "while").then(|| self.details(of))??.backend_config;
+        super::cost::json_number(&serde_json::from_slice::<serde_json::Value>(&config).ok()?["known_trip_count"]["n"])
+    }
+
+    /// The call stack that it was traced from, innermost first.
+    pub fn stack<'a>(&'a self, of: &'a Instruction) -> impl Iterator<Item = Frame<'a>> {
+        fn counted_from_one<T>(items: &[T], id: i32) -> Option<&T> {
+            items.get(usize::try_from(id).ok()?.checked_sub(1)?)
+        }
+        let (index, origin) = (&self.frames, &*of.origin);
+        let first = counted_from_one(&index.frames, origin.frame_id);
+        let frames = std::iter::successors(first, |frame| counted_from_one(&index.frames, frame.parent_id));
+        // A stack with more frames than there are has a cycle.
+        let frames = frames.take(index.frames.len()).map_while(|frame| {
+            let location = counted_from_one(&index.locations, frame.location_id)?;
+            let function = counted_from_one(&index.functions, location.function_id).map(|name| &**name);
+            let file = counted_from_one(&index.files, location.file_id)?;
+            Some(Frame { file, function, line: location.line, column: location.column })
+        });
+        frames.chain(first.is_none().then(|| stated_source(origin)).flatten())
+    }
+
+    pub fn source<'a>(&'a self, of: &'a Instruction) -> Option<Frame<'a>> {
+        let (innermost, Some(stated)) = (self.stack(of).next(), stated_source(&of.origin)) else {
+            return self.stack(of).next();
+        };
+        innermost.filter(|frame| (frame.file, frame.line) == (stated.file, stated.line)).or(Some(stated))
+    }
+
+    /// Roughly the memory that it takes.
+    pub fn size(&self) -> usize {
+        2 * self.bytes.len() + self.instructions.len() * size_of::<Instruction>()
+    }
+
+    pub fn encoded(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+fn stated_source(origin: &proto::Origin) -> Option<Frame<'_>> {
+    let frame = Frame { file: &origin.source_file, function: None, line: origin.source_line, column: 0 };
+    Some(frame).filter(|frame| !frame.file.is_empty())
+}
+
+impl std::fmt::Display for Frame<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "{}:{}", self.file, self.line)
     }
 }

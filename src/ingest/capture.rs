@@ -1,5 +1,7 @@
 //! The graph that turns the states of a capture's hosts into its tables.
 
+mod programs;
+
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -13,11 +15,12 @@ use crate::flow::{Graph, Input, Outlet, Rows, Runtime};
 use crate::lake::{Staging, Table, TableWriter, Written};
 use crate::stages::combine::CombinedOps;
 use crate::stages::kernels::Kernels;
+use crate::stages::op_profile::OpProfile;
 use crate::stages::overview::Overview;
 use crate::stages::recommendations::recommend;
 use crate::stages::state::Part;
 use crate::tables::overview::Findings;
-use crate::tables::{Capture, Host, bookkeeping, host_code, input, memory, ops, overview, steps, timeline};
+use crate::tables::{self, Capture, Host, bookkeeping, host_code, input, memory, ops, overview, steps, timeline};
 
 #[derive(Clone)]
 pub struct CaptureOutput {
@@ -41,7 +44,8 @@ pub fn hosts_at_once(runtime: &Runtime) -> usize {
 pub fn graph(job: CaptureJob, workplace: Workplace) -> (Graph, Input<CaptureOutput>) {
     let (mut graph, job) = (Graph::default(), Rc::new(job));
     let hosts = hosts_stage(&mut graph, job.clone(), workplace.clone());
-    let (combined, kernels) = combine_stages(&mut graph, &hosts);
+    let (combined, kernels) = combine_stages(&mut graph, &job, &hosts);
+    let modules = programs::modules_stage(&mut graph, job.clone(), &hosts);
     let capture = capture_stage(&mut graph, job.clone(), &hosts);
     let findings = overview_stage(&mut graph, &capture, &combined);
 
@@ -54,6 +58,10 @@ pub fn graph(job: CaptureJob, workplace: Workplace) -> (Graph, Input<CaptureOutp
     writers.add("op_metrics", &hosts, ops::op_metrics);
     writers.add("framework_op_stats", &combined, ops::framework_op_stats);
     writers.add("hlo_stats", &hosts, ops::hlo_stats);
+    writers.add("hlo_modules", &modules, tables::programs::hlo_modules);
+    writers.add("hlo_instructions", &modules, tables::programs::hlo_instructions);
+    writers.add("hlo_buffers", &modules, tables::programs::hlo_buffers);
+    writers.add("hlo_heap", &modules, tables::programs::hlo_heap);
     writers.add("kernel_stats", &kernels, ops::kernel_stats);
     writers.add("steps", &capture, steps::steps);
     writers.add("device_steps", &capture, steps::device_steps);
@@ -62,6 +70,7 @@ pub fn graph(job: CaptureJob, workplace: Workplace) -> (Graph, Input<CaptureOutp
     writers.add("input_pipeline", &capture, steps::input_pipeline);
     writers.add("input_ops", &hosts, input::input_ops);
     writers.add("op_profile", &combined, overview::op_profile);
+    writers.add("roofline", &combined, tables::roofline::roofline);
     writers.add("pod_stats", &capture, steps::pod_stats);
     writers.add("memory_allocators", &hosts, memory::memory_allocators);
     writers.add("memory_allocations", &hosts, memory::memory_allocations);
@@ -118,14 +127,19 @@ impl Writers<'_> {
     }
 }
 
-fn combine_stages(graph: &mut Graph, hosts: &Outlet<Arc<Host>>) -> (Outlet<Arc<CombinedOps>>, Outlet<Arc<Kernels>>) {
+fn combine_stages(
+    graph: &mut Graph,
+    job: &CaptureJob,
+    hosts: &Outlet<Arc<Host>>,
+) -> (Outlet<Arc<CombinedOps>>, Outlet<Arc<Kernels>>) {
     let mut stage = graph.stage("combine_ops", "merges the hosts' ops");
     let states = stage.input(hosts);
     let merge = |ops: &mut CombinedOps, host: Arc<Host>| {
         ops.merge(&host.state);
         Ok(())
     };
-    let ops = stage.returns(async move |cx| cx.fold(states, CombinedOps::default(), merge).await.map(Arc::new));
+    let empty = CombinedOps { profile: OpProfile::new(job.options.devices.clone()), ..CombinedOps::default() };
+    let ops = stage.returns(async move |cx| cx.fold(states, empty, merge).await.map(Arc::new));
 
     let mut stage = graph.stage("combine_kernels", "merges the hosts' kernels");
     let states = stage.input(hosts);

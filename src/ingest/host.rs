@@ -10,6 +10,7 @@ use super::write::write_stage;
 use crate::error::{Error, Result};
 use crate::flow::{Graph, Input, Outlet, Runtime, StageBuilder};
 use crate::lake::{HostEntry, Staging, Table};
+use crate::stages::programs::Programs;
 use crate::stages::state::{HostState, Part};
 use crate::tables::{Host, memory, timeline};
 use crate::xspace::Data;
@@ -83,8 +84,14 @@ pub fn host_stage(graph: &mut Graph, stages: &Stages, reading: Rc<Reading>) -> O
     let functions = part(&mut stage, parts, Part::Functions, &stages.functions, |functions| functions);
     let input_pipelines = part(&mut stage, parts, Part::TfData, &stages.input_pipelines, |pipelines| pipelines);
     let annotations = part(&mut stage, parts, Part::Annotations, &stages.annotations, |annotations| annotations);
+    // Ops need the programs too, if only to say which are damaged.
+    let keeps_programs = parts.contains(&Part::Programs);
+    let listed =
+        part(&mut stage, parts, if keeps_programs { Part::Programs } else { Part::Ops }, &stages.programs, |listed| {
+            listed
+        });
     let files: Vec<_> = files.iter().map(|(name, outlet)| (*name, stage.input(outlet))).collect();
-    stage.returns(async move |_| {
+    stage.returns(async move |cx| {
         let state = HostState {
             parts: reading.parts.clone(),
             survey: survey.only().await?,
@@ -96,12 +103,17 @@ pub fn host_stage(graph: &mut Graph, stages: &Stages, reading: Rc<Reading>) -> O
             functions: functions.await?,
             input_pipelines: input_pipelines.await?,
             annotations: annotations.await?,
+            programs: Arc::default(),
         };
         let mut host = Host { entry: reading.entry.clone(), state, new_files: Vec::new() };
         host.entry.tables.extend(reading.tables.iter().map(|table| (table.name.to_owned(), table.version)));
         for (name, file) in files {
             host.new_files.push((name, file.only().await?));
         }
+        // Last, so that a host which is rejected never promises to keep a program.
+        let (listed, capture_id, host_id) = (listed.await?, reading.capture_id.clone(), host.entry.host_id.clone());
+        let programs = move || Programs::new(&listed, keeps_programs.then_some((&capture_id, &host_id)));
+        host.state.programs = Arc::new(cx.compute(programs).await?);
         Ok(host)
     })
 }

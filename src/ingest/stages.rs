@@ -10,6 +10,7 @@ use super::host::Reading;
 use super::progress::Share;
 use crate::error::{Error, Result};
 use crate::flow::{Context, Graph, Outlet, Output};
+use crate::hlo::{Catalog, Library, Listed};
 use crate::stages::annotations::{self, Annotation, AnnotationMeter};
 use crate::stages::functions::{self, FunctionCalls, FunctionMeter};
 use crate::stages::grouping::{self, Groups, Links, Nested, Nester};
@@ -41,6 +42,7 @@ pub struct Stages {
     pub index: Shared<Index>,
     pub batches: Shared<Batch>,
     pub survey: Shared<Survey>,
+    pub programs: Shared<Vec<Listed>>,
     pub ops: Shared<Ops>,
     pub kernels: Shared<KernelRows>,
     pub steps: Shared<Resolved>,
@@ -59,7 +61,8 @@ impl Stages {
         let batches = decode_stage(graph, &index, reading.clone());
         let survey = survey_stage(graph, &index, &batches);
         let (nested, groups) = grouping_stages(graph, &index, &batches);
-        let (identified, ops, kernels) = op_stages(graph, &index, &nested, &groups);
+        let programs = programs_stage(graph, &index);
+        let (identified, ops, kernels) = op_stages(graph, &index, &programs, &nested, &groups);
         let steps = step_stages(graph, &index, &nested, &groups);
         let timeline = timeline_stage(graph, &index, &identified, &steps);
         let memory = memory_stage(graph, &nested, &groups, &steps);
@@ -70,6 +73,7 @@ impl Stages {
             index,
             batches,
             survey,
+            programs,
             ops,
             kernels,
             steps,
@@ -186,16 +190,29 @@ fn grouping_stages(
     (nested, groups)
 }
 
+fn programs_stage(graph: &mut Graph, index: &Shared<Index>) -> Shared<Vec<Listed>> {
+    let mut stage = graph.stage("programs", "lists the embedded programs, and decodes and costs those that are new");
+    let index = stage.input(index);
+    stage.returns(async |cx| {
+        let jobs = Listed::jobs(&index.only().await?, Library::within(cx.runtime().memory_limit()));
+        let found: Vec<_> = cx.compute_each(stream::iter(jobs)).try_collect().await?;
+        cx.count_rows(found.iter().flatten().count());
+        Ok(Arc::new(found.into_iter().flatten().collect()))
+    })
+}
+
 fn op_stages(
     graph: &mut Graph,
     index: &Shared<Index>,
+    programs: &Shared<Vec<Listed>>,
     nested: &Shared<Nested>,
     groups: &Shared<Groups>,
 ) -> (Shared<Identified>, Shared<Ops>, Shared<KernelRows>) {
     let mut stage = graph.stage("op_names", "tells which op each event is, from its names and the HLO");
-    let (file, nested) = (stage.input(index), stage.input(nested));
+    let (programs, nested) = (stage.input(programs), stage.input(nested));
     let identified = stage.streams(async |cx, output| {
-        cx.scan(nested, &output, Identifier::new(file.only().await?, &cx.account()), Identifier::add).await.map(drop)
+        let catalog = Catalog::new(&programs.only().await?, Library::within(cx.runtime().memory_limit()));
+        cx.scan(nested, &output, Identifier::new(catalog, &cx.account()), Identifier::add).await.map(drop)
     });
 
     let mut stage = graph.stage("op_metrics", "adds up each op's runs, self time and costs");

@@ -13,6 +13,8 @@ pub mod op_profile;
 pub mod ops;
 pub mod options;
 pub mod overview;
+pub mod peaks;
+pub mod programs;
 pub mod quality;
 pub mod recommendations;
 pub mod reorder;

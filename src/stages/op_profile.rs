@@ -4,10 +4,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::ops::{Metrics, Op, OpRow, Placement};
+use super::peaks::{self, PeakRule, Peaks};
 use super::survey::Survey;
-
-/// Peak flops, and bytes of HBM, of on-chip reads and of on-chip writes, per second.
-pub type Peaks = [Option<f64>; 4];
 
 /// A program is known by its content where that is embedded, since its id may differ between hosts.
 type ProgramKey = (Option<u64>, Option<String>);
@@ -17,6 +15,7 @@ pub struct OpProfile {
     ops: BTreeMap<(Placement, ProgramKey, String), (Op, Metrics)>,
     /// Of every kind of device that ran ops. Utilization is known only if they agree.
     peaks: Vec<Peaks>,
+    rules: Vec<PeakRule>,
     /// As in [`super::ops::Ops::span_ps`], over all hosts.
     pub span_ps: [i128; 2],
 }
@@ -53,11 +52,14 @@ impl Level {
 type Entry<'a> = (&'a ProgramKey, &'a Op, &'a Metrics);
 
 impl OpProfile {
+    pub fn new(rules: Vec<PeakRule>) -> Self {
+        Self { rules, ..Self::default() }
+    }
+
     pub fn merge(&mut self, ops: &super::ops::Ops, survey: &Survey) {
         self.span_ps = [self.span_ps[0] + ops.span_ps[0], self.span_ps[1] + ops.span_ps[1]];
         for device in survey.active_devices() {
-            let [read, write] = device.on_chip_bytes_per_second;
-            let peaks = [device.peak_flops_per_second, device.memory_bytes_per_second, read, write];
+            let peaks = peaks::of_device(device, &self.rules);
             self.peaks.extend(Some(peaks).filter(|peaks| !self.peaks.contains(peaks)));
         }
         for OpRow { op, metrics, .. } in &ops.rows {
@@ -78,7 +80,7 @@ impl OpProfile {
         let agreed = |rate: usize| {
             self.peaks.first()?[rate].filter(|peak| self.peaks.iter().all(|other| other[rate] == Some(*peak)))
         };
-        std::array::from_fn(|rate| agreed(rate).filter(|_| self.placement() == Placement::Device))
+        if self.placement() == Placement::Device { std::array::from_fn(agreed) } else { peaks::of_host(&self.rules) }
     }
 
     /// Each rate as a share of its peak, over this much time.
@@ -97,6 +99,15 @@ impl OpProfile {
 
     pub fn ops(&self) -> impl Iterator<Item = (&Op, &Metrics)> {
         self.entries().into_iter().map(|(_, op, metrics)| (op, metrics))
+    }
+
+    /// The ops of each program, and those of none.
+    pub fn programs(&self) -> Vec<Vec<(&Op, &Metrics)>> {
+        let entries = self.entries();
+        entries
+            .chunk_by(|a, b| a.0 == b.0)
+            .map(|ops| ops.iter().map(|(_, op, metrics)| (*op, *metrics)).collect())
+            .collect()
     }
 
     pub fn total(&self) -> Metrics {

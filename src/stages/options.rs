@@ -3,10 +3,13 @@
 use serde::{Deserialize, Serialize};
 
 use super::categories::Rule;
+use super::peaks::PeakRule;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Options {
     pub max_steps: Option<usize>,
     pub categories: Vec<Rule>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub devices: Vec<PeakRule>,
 }

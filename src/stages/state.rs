@@ -10,13 +10,14 @@ use super::functions::FunctionCalls;
 use super::kernels::KernelRows;
 use super::memory::Allocator;
 use super::ops::Ops;
+use super::programs::Programs;
 use super::steps::Step;
 use super::survey::Survey;
 use super::tf_data::InputPipeline;
 use super::timeline::DeviceTime;
 
 /// Raise this when a state's fields change, so that cached states are not misread.
-pub const LAYOUT_VERSION: u32 = 1;
+pub const LAYOUT_VERSION: u32 = 2;
 
 /// A part of a state that is computed only if some table needs it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Archive, Serialize, Deserialize, serde::Deserialize)]
@@ -30,6 +31,7 @@ pub enum Part {
     Functions,
     TfData,
     Annotations,
+    Programs,
 }
 
 /// A part that was not computed is empty.
@@ -45,6 +47,7 @@ pub struct HostState {
     pub functions: Arc<Vec<FunctionCalls>>,
     pub input_pipelines: Arc<Vec<InputPipeline>>,
     pub annotations: Arc<Vec<Annotation>>,
+    pub programs: Arc<Programs>,
 }
 
 impl HostState {
@@ -53,7 +56,7 @@ impl HostState {
     }
 
     pub fn diagnostics(&self) -> impl Iterator<Item = &Diagnostic> {
-        self.survey.diagnostics.iter().chain(&self.ops.diagnostics)
+        self.survey.diagnostics.iter().chain(&self.programs.diagnostics).chain(&self.ops.diagnostics)
     }
 
     /// Without the parts that are large and are merged or written as each host arrives.
@@ -63,6 +66,7 @@ impl HostState {
             kernels: Arc::default(),
             allocators: Arc::default(),
             annotations: Arc::default(),
+            programs: Arc::default(),
             ..self.clone()
         }
     }

@@ -8,6 +8,8 @@ pub mod input;
 pub mod memory;
 pub mod ops;
 pub mod overview;
+pub mod programs;
+pub mod roofline;
 pub mod steps;
 pub mod timeline;
 

@@ -8,7 +8,7 @@ use crate::stages::kernels::{Kernels, uses_tensor_cores};
 use crate::stages::ops::name::{display_name, is_embedding, is_infeed, split_scope};
 use crate::stages::ops::{Metrics, Op, OpRow};
 
-fn program(op: &Op) -> Cells<'_, 3> {
+pub(super) fn program(op: &Op) -> Cells<'_, 3> {
     row![
         program_id: op.program_id.map(|id| id.to_string()),
         program_name: &op.program_name,
@@ -46,7 +46,7 @@ pub fn op_metrics(writer: &mut TableWriter, capture_id: &str, host: &Host) -> Re
             &times(metrics),
             &range(metrics.min_ps, metrics.max_ps),
             &costs(metrics),
-            &row![is_eager: metrics.is_eager],
+            &row![is_eager: metrics.is_eager, cost_source: metrics.cost_source.name()],
         ])
     })
 }
@@ -64,6 +64,7 @@ pub fn hlo_stats(writer: &mut TableWriter, capture_id: &str, host: &Host) -> Res
             &range(metrics.min_ps, metrics.max_ps),
             &costs(&metrics),
             &row![is_container: op.is_container(), is_outside_compiled: is_outside_compiled_op(op)],
+            &row![runs: metrics.runs, cost_source: metrics.cost_source.name()],
         ])
     })
 }
@@ -84,6 +85,7 @@ pub fn framework_op_stats(writer: &mut TableWriter, capture_id: &str, ops: &Comb
             is_embedding: is_embedding(&op.name),
             is_infeed: op_type.is_some_and(is_infeed),
             is_outside_compiled: *is_outside_compiled,
+            cost_source: metrics.cost_source.name(),
         ];
         writer.push(&[&names, &times(metrics), &costs(metrics), &flags])
     })

@@ -9,7 +9,7 @@ use crate::stages::percent;
 use crate::stages::recommendations::Recommendation;
 
 /// Far past the peak, the work did not happen in the op's own time, as when it only starts a transfer.
-const MOST_UTILIZATION: f64 = 1.1;
+pub(super) const MOST_UTILIZATION: f64 = 1.1;
 
 pub type Findings = (Overview, Vec<Recommendation>);
 
@@ -104,6 +104,7 @@ impl Tree<'_> {
                 hbm_utilization_percent: utilization[1],
                 on_chip_read_utilization_percent: utilization[2],
                 on_chip_write_utilization_percent: utilization[3],
+                cost_source: metrics.cost_source.name(),
             ]])?;
             self.next_id += 1;
             self.write(writer, children, Some(node_id), depth + 1)?;

@@ -1,9 +1,11 @@
 //! The tables of devices' timelines.
 
+use std::collections::HashMap;
+
 use super::{Host, host_key};
 use crate::error::Result;
 use crate::lake::{HostEntry, TableWriter, row};
-use crate::stages::timeline::{DeviceTime, NO_STEP, Part, Timeline};
+use crate::stages::timeline::{DeviceTime, Label, NO_STEP, Part, Timeline};
 
 pub fn device_time(writer: &mut TableWriter, capture_id: &str, host: &Host) -> Result<()> {
     for DeviceTime { device, rows, .. } in host.state.device_times.iter() {
@@ -70,7 +72,20 @@ pub fn module_runs(writer: &mut TableWriter, capture_id: &str, host: &HostEntry,
 
 pub fn collectives(writer: &mut TableWriter, capture_id: &str, host: &HostEntry, timeline: &Timeline) -> Result<()> {
     let (key, program_ids) = (host_key(capture_id, host), program_ids(timeline));
+    // An op's cost goes to the kernel of it that ran most often.
+    let mut charged = HashMap::new();
+    for (label, number) in
+        timeline.labels.iter().zip(0..).filter(|(label, _)| label.collective.is_some() && label.op.kernel.is_some())
+    {
+        let best = charged.entry((label.plane, label.op.key())).or_insert((label.count, number));
+        *best = (*best).max((label.count, number));
+    }
+    let is_charged = |(label, number): (&Label, u32)| {
+        charged.get(&(label.plane, label.op.key())).is_none_or(|best| best.1 == number)
+    };
+    let is_charged: Vec<_> = timeline.labels.iter().zip(0..).map(is_charged).collect();
     timeline.collectives.try_for_each(|run| {
+        let costed = is_charged[run.label as usize].then_some(&timeline.labels[run.label as usize].op);
         let (label, is_whole) = (&timeline.labels[run.label as usize], run.duration >= 0);
         let cells = row![
             device: &timeline.index.planes[run.plane as usize].name,
@@ -86,6 +101,11 @@ pub fn collectives(writer: &mut TableWriter, capture_id: &str, host: &HostEntry,
             duration_ps: is_whole.then_some(run.duration),
             exposed_ps: is_whole.then_some(run.exposed),
             size_bytes: label.bytes,
+            replica_groups: &label.op.replica_groups,
+            group_size: label.op.group_size,
+            flops: costed.and_then(|op| Some(op.flops? as f64)),
+            bytes_accessed: costed.and_then(|op| Some(op.bytes_accessed? as f64)),
+            cost_source: costed.and_then(|op| op.cost_source.name()),
         ];
         writer.push(&[&key, &cells])
     })

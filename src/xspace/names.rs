@@ -230,6 +230,7 @@ keys! {
     RegionType = "region_type",
     DataType = "data_type",
     RuntimeSource = "_src",
+    ScopeRangeId = "scope_range_id",
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

@@ -24,7 +24,11 @@ fn program() -> Vec<u8> {
     let (name, opcode, fusion_kind) = ("fusion.1".into(), "fusion".into(), "kLoop".into());
     let instructions = vec![hlo::Instruction { name, opcode, fusion_kind, origin: Some(origin), ..Default::default() }];
     let computations = vec![hlo::Computation { instructions, ..Default::default() }];
-    hlo::Program { module: Some(hlo::Module { name: "jit_f".into(), computations, frame_index: None }) }.encode_to_vec()
+    hlo::Program {
+        module: Some(hlo::Module { name: "jit_f".into(), computations, ..Default::default() }),
+        buffers: None,
+    }
+    .encode_to_vec()
 }
 
 fn compiled(name: &str, start: i64, end: i64) -> Event {
@@ -43,7 +47,7 @@ fn host_self_time_leaves_out_nested_ops_and_sees_through_other_events() {
     ];
     let lake = ingested([host().line("main", line)]);
     let rows = lake.rows("op_metrics name,occurrences,total_ps,self_ps,min_ps,flops,input_shapes");
-    assert_eq!(rows, ["inner,2,40,40,10,,float[2]; float[]", "outer,1,100,60,100,,", "s,3,9,9,,,"]);
+    assert_eq!(rows, ["inner,2,40,40,10,2.0,float[2]; float[]", "outer,1,100,60,100,,", "s,3,9,9,,,"]);
 }
 
 #[test]

@@ -15,7 +15,7 @@ fn only_the_stages_that_the_tables_need_are_run_and_explain_lists_them() {
     let ran = names(&scratch.ingest(&["--pipeline", "p.toml", "--stats"])["stages"], "stage");
     let plan = scratch.json(&["explain", "--pipeline", "p.toml"]);
     let host_stages = names(&plan["host_stages"], "name");
-    assert_eq!(host_stages, ["index", "decode", "survey", "links", "op_names", "kernels", "host_state"]);
+    assert_eq!(host_stages, ["index", "decode", "survey", "links", "programs", "op_names", "kernels", "host_state"]);
     assert_eq!(ran[1..], [names(&plan["capture_stages"], "name"), host_stages].concat());
     assert_eq!(scratch.rows("kernel_stats occurrences"), ["2"; 3]);
     assert!(!scratch.path("lake/steps").exists() && !scratch.path("lake/events").exists());

@@ -9,6 +9,7 @@ use super::lanes::Lanes;
 use crate::error::Result;
 use crate::export::output::Spool;
 use crate::flow::Account;
+use crate::hlo::Catalog;
 use crate::stages::ops::Identifier;
 use crate::stages::steps::Resolved;
 use crate::tables::events::PlacedEvents;
@@ -106,7 +107,13 @@ pub struct HostTrace {
 }
 
 impl HostTrace {
-    pub fn new(placement: Placement, index: Arc<Index>, steps: Arc<Resolved>, account: &Account) -> Result<Self> {
+    pub fn new(
+        placement: Placement,
+        index: Arc<Index>,
+        catalog: Catalog,
+        steps: Arc<Resolved>,
+        account: &Account,
+    ) -> Result<Self> {
         let writer = Writer {
             next_id: placement.first_id,
             placement,
@@ -115,7 +122,7 @@ impl HostTrace {
             process: Default::default(),
         };
         Ok(Self {
-            identifier: Identifier::new(index.clone(), account),
+            identifier: Identifier::new(catalog, account),
             index,
             writer,
             levels: Vec::new(),

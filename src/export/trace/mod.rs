@@ -14,6 +14,7 @@ use super::output::Output;
 use super::{Exporter, Member, nothing_readable};
 use crate::error::{Error, Result};
 use crate::flow::Graph;
+use crate::hlo::{Catalog, Library};
 use crate::ingest::Stages;
 use crate::xspace::{Plane, PlaneKind};
 
@@ -67,8 +68,11 @@ pub(super) async fn export(exporter: &mut Exporter<'_>, members: &[Member], filt
             let mut stage = graph.stage("trace", "writes each event, and the derived lines, as JSON");
             let (index, steps, placed) =
                 (stage.input(&stages.index), stage.input(&stages.steps), stage.input(&stages.placed));
+            let programs = stage.input(&stages.programs);
             let trace = stage.keeps(async |cx| {
-                let trace = HostTrace::new(placement, index.only().await?, steps.only().await?, &cx.account())?;
+                let catalog = Catalog::new(&programs.only().await?, Library::within(cx.runtime().memory_limit()));
+                let trace =
+                    HostTrace::new(placement, index.only().await?, catalog, steps.only().await?, &cx.account())?;
                 cx.fold(placed, trace, HostTrace::add).await?.finish()
             });
             let output = graph.want_kept(trace);

@@ -5,14 +5,15 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::name::{Family, OpName, tensor_shapes};
-use super::{Op, Placement};
+use super::{CostSource, Op, Placement};
 use crate::error::Result;
 use crate::flow::{Account, Reservation, Rows};
-use crate::hlo::{Catalog, Program, split_program_id};
+use crate::hlo::text::{Style, recorded};
+use crate::hlo::{Catalog, Collective, Instruction, Program, split_program_id};
 use crate::stages::grouping::Nested;
 use crate::stages::{PerName, text_code};
 use crate::xspace::proto::MemoryAccesses;
-use crate::xspace::{EventRef, Index, Key, Keys, LineKind, Value};
+use crate::xspace::{EventRef, Key, Keys, LineKind, Value};
 
 pub const NO_OP: u32 = u32::MAX;
 
@@ -21,8 +22,6 @@ pub struct Identified {
     /// Each event's op. Ops are numbered in the order of `new_ops`, through all batches.
     pub ops: Vec<u32>,
     pub new_ops: Vec<Arc<Op>>,
-    /// The programs that were found damaged in this batch.
-    pub damaged_programs: Vec<String>,
 }
 
 impl Rows for Identified {
@@ -35,8 +34,7 @@ impl Rows for Identified {
 type Site = [u64; 4];
 
 pub struct Identifier {
-    index: Arc<Index>,
-    catalog: Option<Catalog>,
+    catalog: Catalog,
     by_name: PerName<u32>,
     known: Known,
 }
@@ -51,34 +49,29 @@ struct Known {
 }
 
 impl Identifier {
-    pub fn new(index: Arc<Index>, account: &Account) -> Self {
+    pub fn new(catalog: Catalog, account: &Account) -> Self {
         let (by_site, tpu_programs) = Default::default();
         let known = Known { by_site, tpu_programs, count: 0, new_ops: Vec::new(), reservation: account.reserve(0) };
-        Self { index, catalog: None, by_name: PerName::default(), known }
+        Self { catalog, by_name: PerName::default(), known }
     }
 
     pub fn add(&mut self, nested: Arc<Nested>) -> Result<Arc<Identified>> {
         const NOT_BY_NAME: Keys = Keys::of(&[Key::HloOp, Key::InputStageId]);
         let (batch, known) = (&nested.batch, &mut self.known);
         let (line, by_name) = (batch.line(), self.by_name.of(batch));
-        let mut find_program = |id: Option<u64>, name: Option<&str>| match &mut self.catalog {
-            Some(catalog) => catalog.find(id, name),
-            unread => unread.insert(Catalog::read(self.index.clone())?).find(id, name),
-        };
+        let catalog = &mut self.catalog;
         let mut ops = Vec::with_capacity(batch.events.len());
         for event in batch.iter() {
             let remembered = &mut by_name[event.name as usize];
             ops.push(match (line.kind, *remembered) {
                 (LineKind::Thread, _) if event.keys.has_any(NOT_BY_NAME) => {
-                    known.at_site(event, line.plane, || compiled_or_input_op(event, &mut find_program))?
+                    known.at_site(event, line.plane, || compiled_or_input_op(event, catalog))?
                 }
                 (LineKind::Thread | LineKind::TpuOps | LineKind::TpuAsyncOps, Some(op)) => op,
                 (LineKind::Thread, None) => *remembered.insert(known.add(host_op(event))),
-                (LineKind::Stream, _) => {
-                    known.at_site(event, line.plane, || gpu_op(event, &mut find_program).map(Some))?
-                }
+                (LineKind::Stream, _) => known.at_site(event, line.plane, || gpu_op(event, catalog).map(Some))?,
                 (LineKind::TpuOps | LineKind::TpuAsyncOps, None) => {
-                    let op = tpu_op(event, &known.tpu_programs, &mut find_program)?;
+                    let op = tpu_op(event, &known.tpu_programs, catalog)?;
                     *remembered.insert(known.add(Some(op)))
                 }
                 (LineKind::TpuModules, _) => {
@@ -91,9 +84,7 @@ impl Identifier {
             });
         }
         let new_ops = std::mem::take(&mut known.new_ops);
-        let damaged_programs =
-            self.catalog.as_mut().map(|catalog| std::mem::take(&mut catalog.damaged)).unwrap_or_default();
-        Ok(Arc::new(Identified { nested, ops, new_ops, damaged_programs }))
+        Ok(Arc::new(Identified { nested, ops, new_ops }))
     }
 }
 
@@ -124,9 +115,6 @@ impl Known {
     }
 }
 
-trait FindProgram: FnMut(Option<u64>, Option<&str>) -> Result<Option<Arc<Program>>> {}
-impl<F: FnMut(Option<u64>, Option<&str>) -> Result<Option<Arc<Program>>>> FindProgram for F {}
-
 fn base_op(event: EventRef, placement: Placement, name: &str) -> Op {
     let stated = |name| stated_by_name(event, name).and_then(|value| u64::try_from(value.int()?).ok());
     let shapes = event.text(Key::Shape).map(|stat| Vec::from_iter(tensor_shapes(&stat)).join("; "));
@@ -137,6 +125,7 @@ fn base_op(event: EventRef, placement: Placement, name: &str) -> Op {
         flops: stated("flops"),
         model_flops: stated("model_flops").filter(|flops| *flops > 0).or(stated("flops")),
         bytes_accessed: stated("bytes_accessed"),
+        cost_source: stated("flops").or(stated("bytes_accessed")).map_or(CostSource::NONE, |_| CostSource::STATED),
         ..Op::default()
     }
 }
@@ -154,20 +143,20 @@ fn host_op(event: EventRef) -> Option<Op> {
 }
 
 /// A host event that carries an HLO op's name may be that op, or only its launch on a GPU.
-fn compiled_or_input_op(event: EventRef, find_program: &mut impl FindProgram) -> Result<Option<Op>> {
+fn compiled_or_input_op(event: EventRef, catalog: &mut Catalog) -> Result<Option<Op>> {
     let name = &*event.metadata().name;
     if event.text(Key::HloOp).is_some_and(|hlo_op| hlo_op == name) && !event.keys.has(Key::CorrelationId) {
-        return hlo_op(event, Placement::Host, name, find_program).map(Some);
+        return hlo_op(event, Placement::Host, name, catalog).map(Some);
     }
     let Some(category) = event.text(Key::InputStageCategory).map(String::from) else { return Ok(host_op(event)) };
     let (framework_name, framework_type) = (Some(name.to_owned()), Some(category.clone()));
     Ok(Some(Op { category: Some(category), framework_name, framework_type, ..base_op(event, Placement::Host, name) }))
 }
 
-fn gpu_op(event: EventRef, find_program: &mut impl FindProgram) -> Result<Op> {
+fn gpu_op(event: EventRef, catalog: &mut Catalog) -> Result<Op> {
     let kernel = &event.metadata().name;
     if let Some(path) = event.text(Key::HloOp) {
-        let op = hlo_op(event, Placement::Device, path.rsplit("::").next().unwrap_or(&path), find_program)?;
+        let op = hlo_op(event, Placement::Device, path.rsplit("::").next().unwrap_or(&path), catalog)?;
         return Ok(Op { kernel: Some(kernel.to_string()), ..op });
     }
     let mut op = Op { kernel: Some(kernel.to_string()), ..base_op(event, Placement::Device, kernel) };
@@ -178,21 +167,24 @@ fn gpu_op(event: EventRef, find_program: &mut impl FindProgram) -> Result<Op> {
     Ok(op)
 }
 
-fn hlo_op(event: EventRef, placement: Placement, name: &str, find_program: &mut impl FindProgram) -> Result<Op> {
+fn hlo_op(event: EventRef, placement: Placement, name: &str, catalog: &mut Catalog) -> Result<Op> {
     let (program_id, program_name) = (event.int(Key::ProgramId).map(|id| id as u64), event.text(Key::HloModule));
-    let program = find_program(program_id, program_name.as_deref())?;
+    let program = catalog.find(program_id, program_name.as_deref())?;
     let mut op = Op {
         is_hlo: true,
         program_id,
         program_name: program_name.map(String::from),
         ..base_op(event, placement, name)
     };
-    set_program(&mut op, program.as_deref());
-    match program.as_ref().and_then(|program| program.instructions.get(name)) {
-        Some(instruction) => {
-            op.set_framework_op(&instruction.framework_op);
-            (op.category, op.operand_bytes) = (Some(instruction.category.clone()), instruction.operand_bytes);
-            (op.source, op.deduplicated_name) = (instruction.source.clone(), instruction.deduplicated_name.clone());
+    match set_program(&mut op, program) {
+        Some((program, instruction)) => {
+            op.set_framework_op(&instruction.framework_op());
+            op.category = Some(instruction.category().into_owned());
+            op.hlo_text = Some(program.instruction_text(instruction, Style::OP));
+            op.source = program.source(instruction).map(|frame| frame.to_string());
+            op.deduplicated_name = Some(instruction.origin.deduplicated_name.clone()).filter(|name| !name.is_empty());
+            let is_collective = Collective::of_hlo(&instruction.opcode).or(Collective::of_hlo(name)).is_some();
+            op.operand_bytes = is_collective.then(|| program.operand_bytes(instruction)).flatten();
         }
         None => {
             op.set_framework_op(&event.text(Key::TfOp).unwrap_or_default());
@@ -204,7 +196,7 @@ fn hlo_op(event: EventRef, placement: Placement, name: &str, find_program: &mut 
     Ok(op)
 }
 
-fn tpu_op(event: EventRef, names: &HashMap<u64, String>, find_program: &mut impl FindProgram) -> Result<Op> {
+fn tpu_op(event: EventRef, names: &HashMap<u64, String>, catalog: &mut Catalog) -> Result<Op> {
     let text = |stat| Some(stated_by_name(event, stat)?.text()?.into_owned());
     let metadata = event.metadata();
     let has_text = !metadata.display_name.is_empty();
@@ -222,15 +214,31 @@ fn tpu_op(event: EventRef, names: &HashMap<u64, String>, find_program: &mut impl
         ..base_op(event, Placement::Device, name.trim_start_matches('%'))
     };
     op.set_framework_op(&event.text(Key::TfOp).unwrap_or_default());
-    set_program(&mut op, find_program(program_id, None)?.as_deref());
+    set_program(&mut op, catalog.find(program_id, None)?);
+    if let Some((groups, size)) =
+        op.replica_groups.is_none().then(|| recorded::replica_groups(&metadata.name)).flatten()
+    {
+        (op.replica_groups, op.group_size) = (Some(groups), size);
+    }
     Ok(op)
 }
 
-fn set_program(op: &mut Op, program: Option<&Program>) {
-    if let Some(program) = program {
-        (op.program_id, op.program_fingerprint) = (Some(program.id), Some(program.fingerprint));
-        op.program_name.get_or_insert_with(|| program.name.clone());
+/// Gives the op what its program knows on any kind of device, and returns its instruction.
+fn set_program<'a>(op: &mut Op, program: Option<(u64, &'a Program)>) -> Option<(&'a Program, &'a Instruction)> {
+    let (id, program) = program?;
+    (op.program_id, op.program_fingerprint) = (Some(id), Some(program.fingerprint));
+    op.program_name.get_or_insert_with(|| program.name.clone());
+    let instruction = program.find(&op.name)?;
+    if let Some((groups, size)) = program.replica_groups(instruction) {
+        (op.replica_groups, op.group_size) = (Some(groups), size);
     }
+    let (work, bytes) = (instruction.cost.work, instruction.cost.bytes);
+    if op.cost_source == CostSource::NONE && (work.is_some() || bytes.is_some()) {
+        op.flops = work.map(|work| work.flops - if op.placement == Placement::Device { work.narrow_saving } else { 0 });
+        (op.model_flops, op.bytes_accessed, op.cost_source) =
+            (work.map(|work| work.flops), bytes, CostSource::MODELLED);
+    }
+    Some((program, instruction))
 }
 
 fn bytes_by_memory(stat: Value) -> Option<[u64; 3]> {

@@ -1,13 +1,15 @@
 //! Adds up the runs of each op on each plane.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 use rkyv::{Archive, Deserialize, Serialize};
 
+use super::runs::{Launches, count_runs, may_repeat_kernels};
+use super::shaped::{ShapedRuns, formula};
 use super::stack::OpStack;
-use super::{Identified, NO_OP, Op};
+use super::{CostSource, Identified, NO_OP, Op};
 use crate::error::Result;
 use crate::flow::{Account, SpillVec};
 use crate::stages::diagnostic::{Diagnostic, Kind};
@@ -18,6 +20,8 @@ use crate::xspace::{EventRef, Index, Key, LineKind, Role};
 #[derive(Debug, Clone, Copy, Archive, Serialize, Deserialize)]
 pub struct Metrics {
     pub occurrences: i128,
+    /// Fewer than the occurrences where a run is several kernels.
+    pub runs: i128,
     pub total_ps: i128,
     pub self_ps: i128,
     pub min_ps: i64,
@@ -27,12 +31,14 @@ pub struct Metrics {
     pub bytes_accessed: Option<u128>,
     /// As in [`Op::bytes_by_memory`].
     pub bytes_by_memory: [Option<u128>; 3],
+    pub cost_source: CostSource,
     pub is_eager: bool,
 }
 
 impl Metrics {
     pub const NONE: Self = Self {
         occurrences: 0,
+        runs: 0,
         total_ps: 0,
         self_ps: 0,
         min_ps: i64::MAX,
@@ -41,11 +47,13 @@ impl Metrics {
         model_flops: None,
         bytes_accessed: None,
         bytes_by_memory: [None; 3],
+        cost_source: CostSource::NONE,
         is_eager: false,
     };
 
     pub fn merge(&mut self, other: &Self) {
         self.occurrences += other.occurrences;
+        self.runs += other.runs;
         self.total_ps += other.total_ps;
         self.self_ps += other.self_ps;
         (self.min_ps, self.max_ps) = (self.min_ps.min(other.min_ps), self.max_ps.max(other.max_ps));
@@ -53,6 +61,7 @@ impl Metrics {
         add_cost(&mut self.model_flops, other.model_flops);
         add_cost(&mut self.bytes_accessed, other.bytes_accessed);
         self.bytes_by_memory.iter_mut().zip(other.bytes_by_memory).for_each(|(sum, bytes)| add_cost(sum, bytes));
+        self.cost_source.add(other.cost_source);
         self.is_eager |= other.is_eager;
     }
 
@@ -99,6 +108,10 @@ struct Tally {
     last_cause: Cause,
     /// Whether a cost on an event adds to that of its name, as a custom call's does. Elsewhere it only repeats it.
     adds_costs: bool,
+    /// Whether it is costed from the shapes on its events.
+    is_shaped: bool,
+    may_repeat_kernels: bool,
+    launches: Launches,
 }
 
 pub struct OpMeter {
@@ -112,7 +125,9 @@ pub struct OpMeter {
     stack: OpStack,
     /// Whether a run was eager is known only after grouping, so its cause is kept, if any run can be.
     causes: Option<SpillVec<OpCause>>,
-    diagnostics: Vec<Diagnostic>,
+    shaped: ShapedRuns,
+    /// The latest kernel of an HLO op on this stream, with the id of the annotation that it ran under.
+    last_kernel: Option<(usize, Option<i64>)>,
 }
 
 impl OpMeter {
@@ -128,7 +143,8 @@ impl OpMeter {
             extents: BTreeMap::new(),
             stack: OpStack::default(),
             causes,
-            diagnostics: Vec::new(),
+            shaped: ShapedRuns::default(),
+            last_kernel: None,
         }
     }
 
@@ -136,15 +152,19 @@ impl OpMeter {
         let batch = &identified.nested.batch;
         let (line, tallies) = (batch.line(), &mut self.tallies);
         self.ops.extend(identified.new_ops.iter().map(|op| (line.plane, op.clone())));
-        tallies.extend(identified.new_ops.iter().map(|op| {
-            let adds_costs = op.category.as_deref() == Some("custom-call") || op.flops.or(op.bytes_accessed).is_none();
-            Tally { metrics: Metrics::NONE, last_cause: Cause::NONE, adds_costs }
+        // Beside a GPU, a TensorFlow op on the host may only launch kernels.
+        let does_the_work = line.kind == LineKind::Stream || !self.index.has_device_events();
+        tallies.extend(identified.new_ops.iter().map(|op| Tally {
+            metrics: Metrics::NONE,
+            last_cause: Cause::NONE,
+            adds_costs: op.category.as_deref() == Some("custom-call") || op.cost_source != CostSource::STATED,
+            is_shaped: does_the_work && op.cost_source == CostSource::NONE && formula(op).is_some(),
+            may_repeat_kernels: may_repeat_kernels(op),
+            launches: Launches::default(),
         }));
-        let damage =
-            |cause| Kind::DamagedProgram.says(format!("a program is damaged, so its ops lack details: {cause}"));
-        self.diagnostics.extend(identified.damaged_programs.iter().map(damage));
         if std::mem::replace(&mut self.line, batch.line_number) != self.line {
             self.stack.close(charge_to(tallies));
+            self.last_kernel = None;
         }
         if line.kind == LineKind::TpuAsyncOps {
             return Ok(());
@@ -153,6 +173,9 @@ impl OpMeter {
         let extent = self.extents.entry((line.plane, thread)).or_insert((i64::MAX, i64::MIN));
         for ((event, &op), &node) in batch.iter().zip(&identified.ops).zip(&identified.nested.nodes) {
             if op == NO_OP && line.kind != LineKind::TpuSteps {
+                if event.role == Role::Allocation {
+                    self.shaped.add_allocation(event);
+                }
                 continue;
             }
             let is_on_tpu = matches!(line.kind, LineKind::TpuOps | LineKind::TpuSteps);
@@ -162,6 +185,9 @@ impl OpMeter {
             }
             let Some(tally) = tallies.get_mut(op as usize) else { continue };
             count_run(tally, event, end - start);
+            if tally.is_shaped && event.keys.has(Key::Shape) {
+                self.shaped.add(op, &self.ops[op as usize].1, event);
+            }
             if let Some(causes) = &mut self.causes {
                 let cause = Cause::of(event, node, line.kind);
                 if cause != Cause::NONE && std::mem::replace(&mut tally.last_cause, cause) != cause {
@@ -173,6 +199,10 @@ impl OpMeter {
                 self.stack.enter(op, start, end, charge_to(tallies));
             } else {
                 tally.metrics.self_ps += i128::from(end - start);
+            }
+            if line.kind == LineKind::Stream && event.keys.has(Key::HloOp) {
+                let kernel = (op as usize, event.int(Key::ScopeRangeId));
+                follow_kernels(tallies, &self.ops, self.last_kernel.replace(kernel), kernel);
             }
         }
         Ok(())
@@ -188,33 +218,27 @@ impl OpMeter {
                 *is_eager = *is_eager || lookup.is_eager(cause)?;
             }
         }
-        let row = |((plane, op), Tally { metrics, .. }): ((usize, Arc<Op>), Tally)| {
-            let (plane, mut op) = (&self.index.planes[plane], Arc::unwrap_or_clone(op));
-            let kernels =
-                op.kernel.take().map(|kernel| (kernel, metrics.occurrences, metrics.self_ps)).into_iter().collect();
-            OpRow {
-                device: plane.kind.is_device().then(|| plane.name.clone()),
-                metrics: with_costs(metrics, &op),
-                op,
-                kernels,
+        for (op, costs) in self.shaped.finish(&self.ops) {
+            let tally = &mut self.tallies[op as usize];
+            if tally.metrics.cost_source != CostSource::STATED {
+                tally.metrics.merge(&costs);
             }
+        }
+        let device = |plane: usize| {
+            Some(&self.index.planes[plane]).filter(|plane| plane.kind.is_device()).map(|plane| &plane.name)
         };
-        let ran = self.ops.into_iter().zip(self.tallies).filter(|(_, tally)| tally.metrics.occurrences > 0);
-        let mut rows: Vec<OpRow> = ran.map(row).collect();
-        rows.sort_by(|a, b| (&a.device, a.op.key()).cmp(&(&b.device, b.op.key())));
-        rows.dedup_by(|later, first| {
-            let is_same = (&later.device, later.op.key()) == (&first.device, first.op.key());
-            if is_same {
-                first.metrics.merge(&later.metrics);
-                first.kernels.append(&mut later.kernels);
-            }
-            is_same
-        });
+        let ran = self.ops.iter().zip(&self.tallies).filter(|(_, tally)| tally.metrics.occurrences > 0);
+        let mut ran: Vec<_> = ran.map(|((plane, op), tally)| ((device(*plane), op.key()), &**op, tally)).collect();
+        ran.sort_by_key(|(key, ..)| *key);
+        let row = |sites: &[((Option<&String>, _), &Op, &Tally)]| {
+            row(sites[0].0.0.cloned(), sites.iter().map(|(_, op, tally)| (*op, *tally)).collect())
+        };
+        let rows: Vec<_> = ran.chunk_by(|a, b| a.0 == b.0).map(row).collect();
         let mut span_ps = [0; 2];
         for ((plane, _), (first, last)) in self.extents.into_iter().filter(|(_, (first, last))| first < last) {
             span_ps[usize::from(self.index.planes[plane].kind.is_device())] += i128::from(last - first);
         }
-        Ok(Ops { rows, span_ps, diagnostics: self.diagnostics })
+        Ok(Ops { diagnostics: Vec::from_iter(unknown_programs(&rows)), rows, span_ps })
     }
 }
 
@@ -234,19 +258,82 @@ fn count_run(Tally { metrics, adds_costs, .. }: &mut Tally, event: EventRef, dur
     let own = |key| u128::try_from((*adds_costs && event.keys.has(key)).then(|| event.own(key))??.int()?).ok();
     add_cost(&mut metrics.flops, own(Key::Flops));
     add_cost(&mut metrics.bytes_accessed, own(Key::BytesAccessed));
+    if metrics.flops.or(metrics.bytes_accessed).is_some() {
+        (metrics.model_flops, metrics.cost_source) = (metrics.flops, CostSource::STATED);
+    }
 }
 
-fn with_costs(mut metrics: Metrics, op: &Op) -> Metrics {
+/// Notes where a stretch of a library call's kernels begins, and what sets it apart from the one before.
+#[inline]
+fn follow_kernels(
+    tallies: &mut [Tally],
+    ops: &[(usize, Arc<Op>)],
+    last: Option<(usize, Option<i64>)>,
+    (this, scope): (usize, Option<i64>),
+) {
+    if !tallies[this].may_repeat_kernels && last.is_none_or(|(last, _)| !tallies[last].may_repeat_kernels) {
+        return;
+    }
+    let (op, last_op) = (&ops[this].1, last.map(|(last, _)| &ops[last].1));
+    let is_same_op = last_op.is_some_and(|last| last.key() == op.key());
+    let is_new_scope = last.is_some_and(|(_, last_scope)| last_scope != scope);
+    tallies[this].launches.stretches += u64::from(!is_same_op || is_new_scope);
+    let is_same_program =
+        last_op.is_some_and(|last| (last.program_id, &last.program_name) == (op.program_id, &op.program_name));
+    if let Some((last, _)) = last.filter(|_| if is_same_op { is_new_scope } else { is_same_program }) {
+        (tallies[this].launches.is_delimited, tallies[last].launches.is_delimited) = (true, true);
+    }
+}
+
+/// One op, from the places where it was seen: on a GPU, one for each of its kernels.
+fn row(device: Option<String>, sites: Vec<(&Op, &Tally)>) -> OpRow {
+    let (op, mut metrics) = (sites[0].0, Metrics::NONE);
+    for (op, Tally { metrics: own, .. }) in &sites {
+        metrics.merge(own);
+        if op.cost_source == CostSource::STATED {
+            metrics.merge(&costs_of(op, own.occurrences));
+        }
+    }
+    let launches = sites.iter().map(|(op, tally)| {
+        (
+            op.kernel.as_deref(),
+            Launches { count: u64::try_from(tally.metrics.occurrences).unwrap_or(u64::MAX), ..tally.launches },
+        )
+    });
+    metrics.runs = if op.is_hlo && op.kernel.is_some() { count_runs(op, launches).into() } else { metrics.occurrences };
+    if metrics.cost_source == CostSource::NONE {
+        metrics.merge(&costs_of(op, metrics.runs));
+    }
     // A container's costs are those of the ops inside it, and would count twice.
     if op.is_container() {
-        return Metrics { flops: None, bytes_accessed: None, ..metrics };
+        (metrics.flops, metrics.model_flops, metrics.bytes_accessed) = (None, None, None);
+        (metrics.bytes_by_memory, metrics.cost_source) = ([None; 3], CostSource::NONE);
     }
-    let occurrences = metrics.occurrences as u128;
-    let for_all_runs = |cost: Option<u64>| cost.map(|cost| occurrences.saturating_mul(cost.into()));
-    metrics.model_flops = metrics.flops;
-    add_cost(&mut metrics.flops, for_all_runs(op.flops));
-    add_cost(&mut metrics.model_flops, for_all_runs(op.model_flops));
-    add_cost(&mut metrics.bytes_accessed, for_all_runs(op.bytes_accessed));
-    metrics.bytes_by_memory = std::array::from_fn(|memory| for_all_runs(op.bytes_by_memory.map(|bytes| bytes[memory])));
-    metrics
+    let kernels = sites
+        .iter()
+        .filter_map(|(op, tally)| Some((op.kernel.clone()?, tally.metrics.occurrences, tally.metrics.self_ps)));
+    OpRow { device, op: Op { kernel: None, ..op.clone() }, metrics, kernels: kernels.collect() }
+}
+
+fn costs_of(op: &Op, runs: i128) -> Metrics {
+    let for_all_runs = |cost: Option<u64>| cost.map(|cost| (runs as u128).saturating_mul(cost.into()));
+    Metrics {
+        flops: for_all_runs(op.flops),
+        model_flops: for_all_runs(op.model_flops),
+        bytes_accessed: for_all_runs(op.bytes_accessed),
+        bytes_by_memory: std::array::from_fn(|memory| for_all_runs(op.bytes_by_memory.map(|bytes| bytes[memory]))),
+        cost_source: op.cost_source,
+        ..Metrics::NONE
+    }
+}
+
+/// A TPU states its ops' details itself.
+fn unknown_programs(rows: &[OpRow]) -> Option<Diagnostic> {
+    let lacking =
+        rows.iter().filter(|OpRow { op, .. }| op.is_hlo && op.program_fingerprint.is_none() && op.category.is_none());
+    let names: BTreeSet<_> = lacking.map(|row| row.op.program_name.as_deref().unwrap_or("(unnamed)")).collect();
+    let others = if names.len() > 1 { format!(" and {} more", names.len() - 1) } else { String::new() };
+    let message =
+        format!("the file has no usable HLO for {}{others}, so those ops lack costs and source lines", names.first()?);
+    Some(Kind::UnknownProgram.says(message))
 }

@@ -4,11 +4,14 @@ mod identify;
 mod metrics;
 pub mod name;
 mod op;
+mod runs;
+mod shaped;
 pub mod stack;
+mod tensorflow;
 
 pub use identify::{Identified, Identifier, NO_OP};
 pub use metrics::{Metrics, OpMeter, OpRow, Ops};
-pub use op::{Op, Placement, is_container};
+pub use op::{CostSource, Op, Placement, is_container};
 
 use crate::xspace::{Key, Keys};
 
@@ -20,6 +23,9 @@ pub const KEYS: Keys = Keys::of(&[
     Key::OuterAnnotation,
     Key::JaxName,
     Key::Shape,
+    Key::Equation,
+    Key::RegionType,
+    Key::ScopeRangeId,
     Key::CorrelationId,
     Key::DeviceOffset,
     Key::DeviceDuration,

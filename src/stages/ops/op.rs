@@ -4,7 +4,7 @@ use rkyv::{Archive, Deserialize, Serialize};
 
 use super::name::OpName;
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Archive, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Archive, Serialize, Deserialize)]
 pub enum Placement {
     #[default]
     Host,
@@ -16,6 +16,31 @@ impl Placement {
         match self {
             Self::Host => "host",
             Self::Device => "device",
+        }
+    }
+}
+
+/// Where costs come from. A sum of costs has the sources of all its terms.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Archive, Serialize, Deserialize)]
+pub struct CostSource(u8);
+
+impl CostSource {
+    pub const NONE: Self = Self(0);
+    pub const STATED: Self = Self(1);
+    pub const MODELLED: Self = Self(2);
+    pub const ESTIMATED: Self = Self(4);
+
+    pub fn add(&mut self, other: Self) {
+        self.0 |= other.0;
+    }
+
+    pub fn name(self) -> Option<&'static str> {
+        match self {
+            Self::NONE => None,
+            Self::STATED => Some("stated"),
+            Self::MODELLED => Some("modelled"),
+            Self::ESTIMATED => Some("estimated"),
+            _ => Some("mixed"),
         }
     }
 }
@@ -40,7 +65,10 @@ pub struct Op {
     pub kernel: Option<String>,
     /// What a collective takes from its device, from the embedded program.
     pub operand_bytes: Option<u64>,
-    /// What the capture states for one run.
+    pub replica_groups: Option<String>,
+    pub group_size: Option<u64>,
+    /// Where the costs below come from. They are those of one run.
+    pub cost_source: CostSource,
     pub flops: Option<u64>,
     pub model_flops: Option<u64>,
     pub bytes_accessed: Option<u64>,

@@ -11,7 +11,8 @@ use super::sweep::DeviceSweep;
 use super::{DeviceTime, Part, Timeline};
 use crate::error::Result;
 use crate::flow::{Account, IdTable, Keyed, Records, Sorter, SpillVec};
-use crate::hlo::{Collective, Phase, shape, split_program_id};
+use crate::hlo::text::recorded;
+use crate::hlo::{Collective, Phase, split_program_id};
 use crate::stages::PerName;
 use crate::stages::ops::{Identified, NO_OP, Op};
 use crate::stages::steps::{Resolved, Work, refine_gpu_work};
@@ -49,8 +50,8 @@ pub struct Label {
     pub part: Option<Part>,
     pub collective: Option<(Collective, Phase)>,
     pub bytes: Option<u64>,
-    pub(super) plane: usize,
-    pub(super) count: u64,
+    pub plane: usize,
+    pub count: u64,
     pub(super) first_start: i64,
     pub(super) last_start: i64,
 }
@@ -76,7 +77,8 @@ impl Label {
             (part == Some(Part::Collective)).then(|| (by_hlo.unwrap_or_else(|| Collective::of_kernel(kernel)), phase));
         // A transfer that is in flight holds nothing up. The wait for it shows in its done op.
         let part = part.filter(|_| line != LineKind::TpuAsyncOps);
-        let bytes = collective.and_then(|_| op.operand_bytes.or_else(|| shape::operand_bytes(op.hlo_text.as_deref()?)));
+        let bytes =
+            collective.and_then(|_| op.operand_bytes.or_else(|| recorded::operand_bytes(op.hlo_text.as_deref()?)));
         Self { op, line, part, collective, bytes, plane, count: 0, first_start: i64::MAX, last_start: i64::MIN }
     }
 }

@@ -10,7 +10,8 @@ use super::activity::{Activity, Label};
 use super::sweep::DeviceSweep;
 use crate::error::Result;
 use crate::flow::SpillVec;
-use crate::hlo::{Collective, Phase, shape};
+use crate::hlo::text::recorded;
+use crate::hlo::{Collective, Phase};
 use crate::xspace::LineKind;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -104,7 +105,7 @@ impl<'a> CollectiveFinder<'a> {
         const SEARCHED: usize = 256;
         let started = self.started.get_mut(&kind)?;
         let operand =
-            done.op.hlo_text.as_deref().and_then(shape::operand_list).and_then(|list| list.rsplit('%').next());
+            done.op.hlo_text.as_deref().and_then(recorded::operand_list).and_then(|list| list.rsplit('%').next());
         let named = started
             .iter()
             .take(SEARCHED)

@@ -1,0 +1,115 @@
+//! Counts the runs of TensorFlow ops by the shapes of their inputs, which can change from run to run.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::runs::by_rarest_kernel;
+use super::tensorflow::Formula;
+use super::{CostSource, Metrics, Op};
+use crate::stages::text_code;
+use crate::xspace::{EventRef, Key};
+
+struct Runs {
+    inputs: String,
+    equation: String,
+    count: u64,
+    time_ps: u128,
+}
+
+enum Output {
+    Unseen,
+    Always(String),
+    Varies,
+}
+
+#[derive(Default)]
+pub struct ShapedRuns {
+    /// By op, and by the codes of its shapes and its equation.
+    runs: HashMap<(u32, u64, u64), Runs>,
+    /// By framework op, for those whose formula has a use for it.
+    outputs: HashMap<String, Output>,
+}
+
+pub fn formula(op: &Op) -> Option<Formula> {
+    Formula::of(op.framework_type.as_deref().filter(|_| !op.is_hlo)?)
+}
+
+impl ShapedRuns {
+    pub fn add(&mut self, number: u32, op: &Op, event: EventRef) {
+        let key = (number, text_code(event.get(Key::Shape)), text_code(event.get(Key::Equation)));
+        let runs = self.runs.entry(key).or_insert_with(|| {
+            if let Some(name) = op.framework_name.as_ref().filter(|_| formula(op).is_some_and(Formula::needs_output)) {
+                self.outputs.entry(name.clone()).or_insert(Output::Unseen);
+            }
+            let [inputs, equation] =
+                [Key::Shape, Key::Equation].map(|key| event.text(key).unwrap_or_default().into_owned());
+            Runs { inputs, equation, count: 0, time_ps: 0 }
+        });
+        runs.count = runs.count.saturating_add(event.int(Key::Occurrences).unwrap_or(1).max(1) as u64);
+        runs.time_ps += event.duration.max(1) as u128;
+    }
+
+    #[inline]
+    pub fn add_allocation(&mut self, event: EventRef) {
+        if self.outputs.is_empty() || event.text(Key::RegionType).is_none_or(|region| region != "output") {
+            return;
+        }
+        if let Some((output, shape)) =
+            event.text(Key::TfOp).and_then(|name| self.outputs.get_mut(&*name)).zip(event.text(Key::Shape))
+        {
+            match output {
+                Output::Unseen => *output = Output::Always(shape.into_owned()),
+                Output::Always(known) if *known == shape => {}
+                _ => *output = Output::Varies,
+            }
+        }
+    }
+
+    /// Each op's number with some of its costs. The kernels of one framework op share its cost by their time.
+    pub fn finish(self, ops: &[(usize, Arc<Op>)]) -> Vec<(u32, Metrics)> {
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        for (&(number, ..), runs) in &self.runs {
+            let (plane, op) = &ops[number as usize];
+            let key =
+                (op.framework_name.as_deref(), op.framework_type.as_deref(), *plane, &*runs.inputs, &*runs.equation);
+            groups.entry(key).or_default().push((&*op.name, number, runs));
+        }
+        let mut costs = Vec::new();
+        for ((name, _, _, inputs, equation), mut members) in groups {
+            members.sort_by_key(|(name, number, _)| (*name, *number));
+            let op = &ops[members[0].1 as usize].1;
+            let output = name.and_then(|name| match self.outputs.get(name)? {
+                Output::Always(shape) => Some(&**shape),
+                _ => None,
+            });
+            let Some(cost) = formula(op).and_then(|formula| formula.cost(inputs, equation, output)) else { continue };
+            let counts = members.iter().map(|(_, _, runs)| runs.count);
+            let runs = u128::from(if op.kernel.is_some() {
+                by_rarest_kernel(counts)
+            } else {
+                counts.fold(0, u64::saturating_add)
+            });
+            let mut left = [Some(cost.flops), cost.bytes].map(|each| each.map(|each| each.saturating_mul(runs)));
+            let mut time_left: u128 = members.iter().map(|(_, _, runs)| runs.time_ps).sum();
+            for (_, number, runs) in members {
+                let [flops, bytes_accessed] = left.each_mut().map(|left| {
+                    let left = left.as_mut()?;
+                    let share = left
+                        .checked_mul(runs.time_ps)
+                        .map_or(*left / time_left * runs.time_ps, |whole| whole / time_left);
+                    *left -= share;
+                    Some(share)
+                });
+                time_left -= runs.time_ps;
+                let cost_source = if cost.is_estimate { CostSource::ESTIMATED } else { CostSource::MODELLED };
+                costs.push((
+                    number,
+                    Metrics { flops, model_flops: flops, bytes_accessed, cost_source, ..Metrics::NONE },
+                ));
+            }
+        }
+        costs
+    }
+}

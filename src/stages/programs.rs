@@ -1,0 +1,97 @@
+//! The programs of a host, and the distinct ones of a capture.
+//!
+//! A capture's tables are rebuilt from cached states when a late host arrives, perhaps after the files are gone. So
+//! every state lists its programs, and the first hosts that are read keep a compressed copy for all the others.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use rkyv::{Archive, Deserialize, Serialize};
+
+use super::diagnostic::{Diagnostic, Kind};
+use crate::error::{Error, Result};
+use crate::flow::Rows;
+use crate::hlo::{Listed, Program};
+
+/// With two, a program outlasts the replacement of any one host's file.
+const KEEPERS: usize = 2;
+
+/// The hosts that keep each program, by capture, program id and content, while that capture is being ingested.
+type Claims = BTreeMap<(String, u64, u128), Vec<String>>;
+static CLAIMS: Mutex<Claims> = Mutex::new(BTreeMap::new());
+
+#[derive(Default, Archive, Serialize, Deserialize)]
+pub struct Programs {
+    /// Each with its HloProto under zstd, if this host keeps it.
+    list: Vec<(Listed, Option<Arc<[u8]>>)>,
+    pub diagnostics: Vec<Diagnostic>,
+}
+
+impl Programs {
+    /// Without a keeper, which is a capture's id and a host's, only the diagnostics are kept.
+    pub fn new(listed: &[Listed], keeper: Option<(&str, &str)>) -> Result<Self> {
+        let diagnostics =
+            listed.iter().filter_map(Listed::complaint).map(|text| Kind::DamagedProgram.says(text)).collect();
+        let Some((capture_id, host_id)) = keeper else { return Ok(Self { list: Vec::new(), diagnostics }) };
+        let keep = |listed: &Listed| {
+            let compress = || zstd::bulk::compress(&listed.bytes()?, 1).map(Arc::from).map_err(Error::bug);
+            Ok((listed.without_file(), claim(capture_id, host_id, listed).then(compress).transpose()?))
+        };
+        let list = listed.iter().filter(|listed| listed.fingerprint.is_some()).map(keep).collect::<Result<_>>()?;
+        Ok(Self { list, diagnostics })
+    }
+}
+
+fn claim(capture_id: &str, host_id: &str, listed: &Listed) -> bool {
+    let mut claims = CLAIMS.lock().unwrap_or_else(PoisonError::into_inner);
+    let keepers = claims.entry((capture_id.to_owned(), listed.id, listed.key)).or_default();
+    let is_keeper = |keepers: &[String]| keepers.iter().any(|keeper| keeper == host_id);
+    keepers.extend((keepers.len() < KEEPERS && !is_keeper(keepers)).then(|| host_id.to_owned()));
+    is_keeper(keepers)
+}
+
+/// One program of a capture. Where hosts differ in its details, such as source paths, it is the first host's.
+pub struct Distinct {
+    pub listed: Listed,
+    pub host_count: usize,
+    pub first_host_id: String,
+    pub kept: Option<Arc<[u8]>>,
+}
+
+/// By id and fingerprint.
+#[derive(Default)]
+pub struct DistinctPrograms(BTreeMap<(u64, Option<u64>), Distinct>);
+
+impl DistinctPrograms {
+    pub fn merge(&mut self, host_id: &str, programs: &Programs) {
+        let mut counted = std::collections::BTreeSet::new();
+        for (listed, kept) in &programs.list {
+            let new =
+                || Distinct { listed: listed.clone(), host_count: 0, first_host_id: host_id.to_owned(), kept: None };
+            let distinct = self.0.entry((listed.id, listed.fingerprint)).or_insert_with(new);
+            distinct.host_count += usize::from(counted.insert((listed.id, listed.fingerprint)));
+            if distinct.listed.key == listed.key {
+                distinct.kept = distinct.kept.take().or(kept.clone());
+            }
+        }
+    }
+
+    pub fn finish(self, capture_id: &str) -> Vec<Distinct> {
+        CLAIMS.lock().unwrap_or_else(PoisonError::into_inner).retain(|(other, ..), _| other != capture_id);
+        self.0.into_values().collect()
+    }
+}
+
+/// What the tables of programs are written from.
+pub struct Module {
+    pub id: u64,
+    pub name: String,
+    pub host_count: usize,
+    pub program: Arc<Program>,
+}
+
+impl Rows for Module {
+    fn rows(&self) -> usize {
+        self.program.instructions.len()
+    }
+}
