@@ -26,7 +26,16 @@ pub fn mutate_message(bytes: &mut [u8], size: usize, room: usize, seed: u32) -> 
 
 fn mutate(message: &mut Vec<u8>, random: &mut Rng) {
     let Some(mut fields) = parse(message).filter(|fields| !fields.is_empty()) else { return mutate_bytes(message) };
-    let [chosen, other] = [(); 2].map(|()| random.usize(..fields.len()));
+    let [mut chosen, other] = [(); 2].map(|()| random.usize(..fields.len()));
+    // By size, or else a plane's few lines would be lost among its many names.
+    if random.bool() {
+        let mut left = random.isize(0..message.len() as isize);
+        let holds = |field: &Field| {
+            left -= field.payload.len() as isize;
+            left < 0
+        };
+        chosen = fields.iter().position(holds).unwrap_or(chosen);
+    }
     match (random.u32(..24), fields[chosen].tag & 7) {
         (0, _) => drop(fields.remove(chosen)),
         (1, _) => fields.insert(other, fields[chosen].clone()),
