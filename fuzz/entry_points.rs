@@ -1,10 +1,12 @@
 //! What the fuzz targets run. It is compiled as a module of xlake, so that it reaches private parts. Any input may be
 //! refused, but none may panic or end in an error that would stop a run.
 
-// The command's own module is private to `cli`.
+// These are private to `cli`.
 #[allow(dead_code)]
 #[path = "../src/cli/filter.rs"]
 mod filter;
+#[path = "../src/cli/labels.rs"]
+mod labels;
 
 use std::io::Write;
 use std::rc::Rc;
@@ -17,17 +19,17 @@ use crate::ingest::Stages;
 use crate::ingest::host::{Reading, host_stage, run_sorted};
 use crate::lake::Table;
 use crate::pipeline::Pipeline;
-use crate::source::{archive, sniff, unpack};
+use crate::source::{Layout, Source};
 use crate::text;
 use crate::xspace::{Data, Merger, Outline, wire};
 
-const MEMORY_LIMIT: usize = 64 << 20;
+pub(crate) const MEMORY_LIMIT: usize = 64 << 20;
 
-fn data(bytes: &[u8]) -> Data {
+pub(crate) fn data(bytes: &[u8]) -> Data {
     Data::new(bytes.to_vec(), bytes.len() as u64)
 }
 
-fn accepted<T>(result: Result<T>) -> Option<T> {
+pub(crate) fn accepted<T>(result: Result<T>) -> Option<T> {
     match result {
         Ok(value) => Some(value),
         Err(Error::BadInput(_) | Error::Usage(_)) => None,
@@ -71,35 +73,19 @@ pub fn parts(bytes: &[u8]) {
     }
 }
 
-/// Compression, Riegeli's framing, archives, and the diagnosis of what is none of these.
 pub fn packed(bytes: &[u8]) {
-    let mut bytes = bytes.to_vec();
-    for block in bytes.as_chunks_mut::<512>().0.iter_mut().filter(|block| block[257..].starts_with(b"ustar")) {
-        let mut header = tar::Header::from_byte_slice(block).clone();
-        header.set_cksum();
-        *block = *header.as_bytes();
-    }
-    let open = |data: &Data| match unpack::unpack(data.clone(), MEMORY_LIMIT).and_then(|data| Outline::read(&data)) {
-        Err(Error::BadInput(reason)) => drop(sniff::diagnose(data, *reason)),
-        other => drop(accepted(other)),
-    };
-    let data = data(&bytes);
-    if !archive::is_archive(&data).unwrap() {
-        return open(&data);
-    }
-    for member in accepted(archive::members(&data, |name| name.contains(".pb"))).into_iter().flatten() {
-        assert!(member.name.split('/').all(|part| !matches!(part, "" | "." | "..") && !part.contains('\\')));
-        member.data.iter().for_each(open);
-    }
+    Source::fuzz_packed(bytes);
 }
 
-/// Pipeline files, and each line as the value of a flag.
+/// Pipeline and label files, and each line as a path and as the value of a flag.
 pub fn typed(bytes: &[u8]) {
     let mut file = tempfile::NamedTempFile::new().unwrap();
     file.write_all(bytes).unwrap();
     accepted(Pipeline::load(file.path().to_str().unwrap()));
+    accepted(labels::read(file.path()));
     for line in text::decode(bytes).lines().take(4) {
         drop((text::parse_size(line), text::parse_duration(line), text::parse_naming_pattern(line)));
+        drop((text::parse_span(line), text::parse_moment(line), Layout::default().place(line.as_ref())));
         for table in ["captures", "events", "hlo_stats"].map(Table::named) {
             drop((filter::Condition::parse(table, line), filter::SortKey::parse(table, line)));
         }

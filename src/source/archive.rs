@@ -120,5 +120,8 @@ fn damaged(error: impl std::fmt::Display) -> Error {
     Error::bad_input(format!("a damaged archive: {error}"), None, "copy the original again")
 }
 
+#[cfg(fuzzing)]
+#[path = "../../fuzz/packed.rs"]
+mod fuzz;
 #[cfg(test)]
 mod tests;
