@@ -42,6 +42,12 @@ TOOLS = [
 ]
 # The columns that tell a table's rows apart.
 ROW_KEYS = ["host_or_device", "operation", "kernel_name", "grid_dim", "stepnum", "opName", "index"]
+# The fields that tell a list's items apart.
+LIST_KEYS = {"children": "name", "indefiniteLifetimes": "id"} | dict.fromkeys(
+    ["maxHeap", "maxHeapBySize", "bufferBlocks"], "logicalBufferId"
+)
+# Those whose programs are compared in the memory viewer, besides the programs of the captures above.
+MORE_PROGRAMS = ["jax-train", "tpu-inference-4chip", "tf-functions-tf212"]
 # XProf cuts kernel times to nanoseconds before it sums them.
 TOLERANCE = 1e-4
 
@@ -62,7 +68,8 @@ def flatten(value, path):
             yield from flatten(item, f"{path}.{name}")
     elif isinstance(value, list):
         for position, item in enumerate(value):
-            yield from flatten(item, f"{path}[{item['name'] if path.endswith('children') else position}]")
+            key = LIST_KEYS.get(path.rsplit(".", 1)[-1])
+            yield from flatten(item, f"{path}[{item.get(key, 0) if key else position}]")
     else:
         yield path, value
 
@@ -96,6 +103,24 @@ def fields(xlake, profile):
             yield path, ours.get(path, "(missing)"), theirs
 
 
+def viewer_fields(xlake, profile):
+    with tempfile.TemporaryDirectory() as folder:
+        copy = shutil.copy(profile, folder)
+        # This saves the programs, which XProf's viewer then reads.
+        raw_to_tool_data.xspace_to_tool_names([copy])
+        for saved in sorted(Path(folder).glob("*).hlo_proto.pb")):
+            name = saved.name.removesuffix(".hlo_proto.pb")
+            for space in ["0", "1"]:
+                options = {"module_name": name, "memory_space": space}
+                theirs = json.loads(raw_to_tool_data.xspace_to_tool_data([copy], "memory_viewer", options)[0])
+                if theirs.get("peakHeapMib"):
+                    flags = ["--tool", "memory_viewer", "--program", name, "--memory-space", space, "-o", "-"]
+                    ours = json.loads(subprocess.check_output([xlake, "export", "xprof", profile, *flags]))
+                    ours = dict(flatten(ours, "memory_viewer"))
+                    for path, value in flatten(theirs, "memory_viewer"):
+                        yield path, ours.get(path, "(missing)"), value
+
+
 def check_tf_data(xlake, shared):
     """XProf no longer has this tool, so the reference is what TensorFlow 2.12 wrote beside the capture."""
     capture = shared / "corpus/tf-keras-input-bound-tf212"
@@ -119,8 +144,10 @@ def check_tf_data(xlake, shared):
 def main(xlake, shared):
     listed = tomllib.loads(Path(__file__).with_name("export_differences.toml").read_text())["difference"]
     tally, used, shown = Counter(), set(), set()
-    for capture in CAPTURES:
-        for path, ours, theirs in fields(xlake, min((shared / "corpus" / capture).glob("*.xplane.pb"))):
+    for capture in CAPTURES + MORE_PROGRAMS:
+        profile = min((shared / "corpus" / capture).glob("*.xplane.pb"))
+        compared = fields(xlake, profile) if capture in CAPTURES else []
+        for path, ours, theirs in [*compared, *viewer_fields(xlake, profile)]:
             if agree(ours, theirs):
                 tally["agree"] += 1
                 continue

@@ -8,9 +8,10 @@ use clap::{Args, Subcommand};
 use serde_json::json;
 
 use super::running::{Resources, rejections_as_json, report_rejections, stop_signal};
-use super::{Common, print};
+use super::{Common, hlo, print};
 use crate::error::{Error, Result};
 use crate::export::{self, Export, Filter, Tool};
+use crate::hlo::memory::MAIN_MEMORY;
 use crate::{source, text};
 
 #[derive(Args)]
@@ -66,12 +67,18 @@ enum Format {
         #[command(flatten)]
         files: Files,
         /// overview_page, input_pipeline_analyzer, framework_op_stats, kernel_stats, op_profile, pod_viewer,
-        /// memory_profile or tf_data_bottleneck_analysis; or `all`, into a folder
+        /// memory_profile, memory_viewer or tf_data_bottleneck_analysis; or `all`, into a folder
         #[arg(long, value_name = "NAME", default_value = "all")]
         tool: String,
         /// Bundle the tools into one ProfileResponse protobuf
         #[arg(long)]
         response: bool,
+        /// For memory_viewer: a program's id, name or fingerprint
+        #[arg(long, value_name = "PROGRAM", conflicts_with = "response")]
+        program: Option<String>,
+        /// For memory_viewer: 0 is main memory [default: 0]
+        #[arg(long, value_name = "N", conflicts_with = "response")]
+        memory_space: Option<i64>,
     },
 }
 
@@ -82,6 +89,7 @@ fn parse_steps(typed: &str) -> Result<RangeInclusive<i64>, String> {
 }
 
 pub fn run(arguments: Arguments, common: &Common) -> Result<ExitCode> {
+    let mut viewed = None;
     let (files, format) = match arguments.format {
         Format::Trace { from: Some(from), to: Some(to), .. } if from > to => {
             return Err(Error::Usage("--from is after --to".into()));
@@ -91,14 +99,23 @@ pub fn run(arguments: Arguments, common: &Common) -> Result<ExitCode> {
             (files, export::Format::Trace(Filter { devices, steps: step, time }))
         }
         Format::StepStats { files } => (files, export::Format::StepStats),
-        Format::Xprof { files, tool, response } => {
+        Format::Xprof { files, tool, response, program, memory_space } => {
             let tool = (tool != "all").then(|| Tool::find(&tool)).transpose().map_err(Error::Usage)?;
+            if tool.is_some_and(Tool::is_memory_viewer) && !response {
+                viewed = Some((program, memory_space.unwrap_or(MAIN_MEMORY)));
+            } else if program.is_some() || memory_space.is_some() {
+                return Err(Error::Usage("--program and --memory-space are for --tool memory_viewer".into()));
+            }
             (files, export::Format::Xprof { tool, as_response: response })
         }
     };
     let is_piped = files.output == *"-";
     if is_piped && common.json {
         return Err(Error::Usage("--json and `-o -` both need standard output; name a file".into()));
+    }
+    if let Some((program, space)) = viewed {
+        let profiles = hlo::Profiles { paths: files.paths, program, hosts: files.hosts, resources: files.resources };
+        return hlo::memory_viewer(&profiles, space, (&files.output, files.gzip), common);
     }
     let (found, job) = (
         source::discover(&files.paths)?,

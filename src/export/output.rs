@@ -101,6 +101,15 @@ impl Output {
     }
 }
 
+impl super::Export {
+    /// Writes one file from its pieces, for the commands that need no capture.
+    pub fn write(path: &Path, gzip: bool, pieces: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Result<PathBuf> {
+        let mut output = Output::create(path, gzip)?;
+        pieces.into_iter().try_for_each(|piece| output.write(piece.as_ref()))?;
+        output.finish()
+    }
+}
+
 /// The tag and the length of a protobuf field.
 pub fn field_header(field: u32, length: u64) -> Vec<u8> {
     let mut bytes = Vec::new();

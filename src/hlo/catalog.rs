@@ -1,5 +1,6 @@
 //! The programs in a host's file: where each lies, and which content it has.
 
+use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -85,6 +86,21 @@ impl Listed {
     /// As `name(id)`.
     pub fn full_name(&self) -> String {
         format!("{}({})", self.name, self.id)
+    }
+
+    /// Its full name as any file system takes it, and unlike those already taken, whatever the case.
+    pub fn file_stem(&self, taken: &mut HashSet<String>) -> String {
+        const MAX_NAME: usize = 160;
+        let allowed = |character: char| {
+            if character.is_ascii_alphanumeric() || "._-".contains(character) { character } else { '_' }
+        };
+        let name: String = self.name.chars().take(MAX_NAME).map(allowed).collect();
+        let stem = format!("{}({})", name.trim_start_matches(['.', '-']), self.id);
+        if taken.insert(stem.to_lowercase()) {
+            stem
+        } else {
+            format!("{stem}.{:016x}", self.fingerprint.unwrap_or(self.key as u64))
+        }
     }
 
     /// The HloProto.

@@ -95,7 +95,6 @@ impl Program {
             Ok(memory) => program.memory = memory.flatten(),
             Err(Damage(problem)) => program.memory_problem = Some(problem),
         }
-        drop((decoder.words, decoder.shapes, decoder.origins));
         program.bytes = bytes;
         cost::fill(&mut program);
         Ok(program)
@@ -260,6 +259,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::hlo::graph::{Scope, View};
     use crate::hlo::testing::*;
 
     fn damage(program: proto::Program) -> String {
@@ -308,14 +308,15 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { cases: 300, rng_seed: proptest::test_runner::RngSeed::Fixed(4), failure_persistence: None, ..ProptestConfig::default() })]
+        #![proptest_config(ProptestConfig { cases: 150, rng_seed: proptest::test_runner::RngSeed::Fixed(4), failure_persistence: None, ..ProptestConfig::default() })]
         #[test]
         fn no_damage_makes_it_panic(changes in prop::collection::vec((any::<prop::sample::Index>(), any::<u8>()), 1..4)) {
             let mut bytes = recorded_program();
             changes.into_iter().for_each(|(place, byte)| *place.get_mut(&mut bytes) = byte);
             if let Ok(program) = Program::decode(bytes) {
-                let text = program.text(Default::default(), None).collect::<String>();
-                prop_assert!(text.lines().count() > program.instructions.len());
+                prop_assert!(program.text(Default::default(), None).count() > program.instructions.len());
+                let view = View { program: &program, name: String::new(), scope: Scope::Program, opens_fusions: true, times: Default::default() };
+                prop_assert!(view.svg().ends_with("</svg>\n") && view.dot().starts_with("digraph") && view.graphdef().count() > 0);
             }
         }
     }

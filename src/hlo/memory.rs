@@ -10,11 +10,13 @@ use super::program::Program;
 use super::proto;
 use super::shape::Shape;
 
+pub const MAIN_MEMORY: i64 = 0;
+
 pub struct Memory {
     pub allocations: Vec<Allocation>,
     /// By allocation.
     pub buffers: Vec<Buffer>,
-    /// By number. Space 0 is main memory.
+    /// By number.
     pub spaces: BTreeMap<i64, Space>,
 }
 

@@ -5,6 +5,7 @@ mod collective;
 mod cost;
 mod decode;
 mod fingerprint;
+pub mod graph;
 mod library;
 pub mod memory;
 mod program;

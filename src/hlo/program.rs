@@ -203,19 +203,31 @@ impl Program {
     }
 
     pub fn source<'a>(&'a self, of: &'a Instruction) -> Option<Frame<'a>> {
-        let (innermost, Some(stated)) = (self.stack(of).next(), stated_source(&of.origin)) else {
-            return self.stack(of).next();
-        };
-        innermost.filter(|frame| (frame.file, frame.line) == (stated.file, stated.line)).or(Some(stated))
+        let (innermost, stated) = (self.stack(of).next(), stated_source(&of.origin));
+        let agrees =
+            |frame: &Frame| stated.as_ref().is_none_or(|stated| (frame.file, frame.line) == (stated.file, stated.line));
+        innermost.filter(agrees).or(stated)
+    }
+
+    /// Whether it is an op in its own right, whose cost is in no other's.
+    pub fn runs_alone(&self, op: &Instruction) -> bool {
+        matches!(self.computations[op.computation].role, Role::Entry | Role::Control) && !op.is_container()
+    }
+
+    pub fn uncosted_count(&self) -> usize {
+        self.instructions.iter().filter(|op| self.runs_alone(op) && op.cost.work.and(op.cost.bytes).is_none()).count()
+    }
+
+    /// The flops, transcendentals and bytes of one call. Where some ops have no cost, a sum of 0 says nothing.
+    pub fn totals(&self) -> [Option<u128>; 3] {
+        let (total, is_whole) = (&self.computations[self.entry].total, self.uncosted_count() == 0);
+        [total.flops, total.transcendentals, total.bytes]
+            .map(|sum| (sum < u128::MAX && (sum > 0 || is_whole)).then_some(sum))
     }
 
     /// Roughly the memory that it takes.
     pub fn size(&self) -> usize {
         2 * self.bytes.len() + self.instructions.len() * size_of::<Instruction>()
-    }
-
-    pub fn encoded(&self) -> &[u8] {
-        &self.bytes
     }
 }
 

@@ -104,7 +104,7 @@ fn field_at(data: &Data, range: &Range<u64>) -> Result<Option<Field>> {
     })
 }
 
-pub(super) fn header(number: u32, length: u64) -> Vec<u8> {
+fn header(number: u32, length: u64) -> Vec<u8> {
     let mut bytes = Vec::new();
     encode_key(number, WireType::LengthDelimited, &mut bytes);
     encode_varint(length, &mut bytes);

@@ -2,13 +2,11 @@
 
 use super::Cells;
 use crate::error::Result;
-use crate::hlo::memory::{Allocation, Buffer, Kind, Memory};
+use crate::hlo::memory::{Allocation, Buffer, Kind, MAIN_MEMORY, Memory};
 use crate::hlo::text::joined;
 use crate::hlo::{Instruction, Program, Role};
-use crate::lake::{TableWriter, row};
+use crate::lake::{Cell, TableWriter, row};
 use crate::stages::programs::Module;
-
-const MAIN_MEMORY: i64 = 0;
 
 fn key<'a>(capture_id: &'a str, module: &'a Module) -> Cells<'a, 4> {
     row![
@@ -27,34 +25,23 @@ fn bytes(sum: u128) -> Option<i128> {
     sum.try_into().ok()
 }
 
-/// Whether it is an op in its own right, whose cost is in no other's.
-fn runs_alone(program: &Program, op: &Instruction) -> bool {
-    matches!(program.computations[op.computation].role, Role::Entry | Role::Control) && !op.is_container()
-}
-
 pub fn hlo_modules(writer: &mut TableWriter, capture_id: &str, module: &Module) -> Result<()> {
     let (program, memory) = (&module.program, module.program.memory.as_ref());
     let (entry, main) =
         (&program.computations[program.entry], memory.and_then(|memory| memory.spaces.get(&MAIN_MEMORY)));
     let allocated =
         |test: fn(&Allocation) -> bool| memory.and_then(|memory| bytes(memory.allocated(MAIN_MEMORY, test)));
-    let uncosted = program
-        .instructions
-        .iter()
-        .filter(|op| runs_alone(program, op) && op.cost.work.and(op.cost.bytes).is_none())
-        .count();
-    // A sum of nothing but free instructions says nothing of the rest.
-    let known = |sum: u128| (sum < u128::MAX && (sum > 0 || uncosted == 0)).then_some(sum as f64);
+    let [flops, transcendentals, accessed] = program.totals().map(|sum| sum.map(|sum| sum as f64));
     let cells = row![
         host_count: module.host_count,
         entry_computation: &entry.name,
         computation_count: program.computations.len(),
         instruction_count: program.instructions.len(),
         fusion_count: program.instructions.iter().filter_map(Instruction::fused).count(),
-        uncosted_count: uncosted,
-        flops: known(entry.total.flops),
-        transcendentals: known(entry.total.transcendentals),
-        bytes_accessed: known(entry.total.bytes),
+        uncosted_count: program.uncosted_count(),
+        flops: flops,
+        transcendentals: transcendentals,
+        bytes_accessed: accessed,
         peak_memory_bytes: main.and_then(|main| bytes(main.peak_bytes())),
         peak_padding_bytes: memory.map(padding_at_peak),
         peak_point: main.and_then(|main| main.peak_point),
@@ -87,7 +74,7 @@ pub fn hlo_instructions(writer: &mut TableWriter, capture_id: &str, module: &Mod
     for (at, op) in program.instructions.iter().enumerate() {
         let computation = &program.computations[op.computation];
         let (groups, group_size) = program.replica_groups(op).unzip();
-        let (own, work) = (Some(op.cost).filter(|_| runs_alone(program, op)), op.cost.work);
+        let (own, work) = (Some(op.cost).filter(|_| program.runs_alone(op)), op.cost.work);
         let names = row![
             instruction_id: op.id,
             hlo_op: &*op.name,
@@ -96,7 +83,7 @@ pub fn hlo_instructions(writer: &mut TableWriter, capture_id: &str, module: &Mod
             schedule_index: op.schedule_index,
             is_root: computation.root == at,
             opcode: &*op.opcode,
-            category: crate::lake::Cell::Text(op.category()),
+            category: Cell::Text(op.category()),
             shape: &op.shape.plain,
             layout: text(&op.shape.layout),
             size_bytes: op.shape.bytes,

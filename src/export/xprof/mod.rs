@@ -5,12 +5,14 @@
 mod data_table;
 mod input_pipeline;
 mod memory;
+mod memory_viewer;
 mod op_profile;
 mod op_stats;
 mod overview;
 mod pod_viewer;
 mod tf_data;
 
+use std::collections::{BTreeMap, HashSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -20,6 +22,8 @@ use super::output::{Output, Spool, field_header};
 use super::{Exporter, Member, nothing_readable};
 use crate::error::{Error, Result};
 use crate::flow::{Graph, Input};
+use crate::hlo::memory::MAIN_MEMORY;
+use crate::hlo::{Library, Listed, Program};
 use crate::ingest::Stages;
 use crate::ingest::host::{Reading, host_stage};
 use crate::stages::combine::CombinedOps;
@@ -33,13 +37,14 @@ use crate::text::suggest;
 
 const PARTS: [Part; 6] = [Part::Ops, Part::Kernels, Part::Steps, Part::Timeline, Part::Functions, Part::TfData];
 const MEMORY_PROFILE: &str = "memory_profile";
+const MEMORY_VIEWER: &str = "memory_viewer";
 const RESPONSE_TOOL_FIELD: u32 = 6;
 
 /// XProf's name for it, and what makes it from the whole capture.
 #[derive(Clone, Copy)]
 pub struct Tool(&'static str, Option<fn(&Analysis) -> Value>);
 
-const TOOLS: [Tool; 8] = [
+const TOOLS: [Tool; 9] = [
     Tool("overview_page", Some(overview::page)),
     Tool("input_pipeline_analyzer", Some(input_pipeline::page)),
     Tool("framework_op_stats", Some(op_stats::framework_ops)),
@@ -47,6 +52,7 @@ const TOOLS: [Tool; 8] = [
     Tool("op_profile", Some(op_profile::page)),
     Tool("pod_viewer", Some(pod_viewer::page)),
     Tool(MEMORY_PROFILE, None),
+    Tool(MEMORY_VIEWER, None),
     Tool("tf_data_bottleneck_analysis", Some(tf_data::page)),
 ];
 
@@ -56,12 +62,20 @@ impl Tool {
         let start = typed.to_lowercase().replace('-', "_");
         match TOOLS.iter().filter(|tool| tool.0.starts_with(&start)).collect::<Vec<_>>()[..] {
             [only] => Ok(*only),
+            // `memory` had one meaning before there was a viewer, and keeps it.
+            [profile, _] if profile.0 == MEMORY_PROFILE => Ok(*profile),
             _ => Err(format!("there is no tool '{typed}'; {}", suggest(typed, TOOLS.map(|tool| tool.0)))),
         }
+    }
+
+    pub fn is_memory_viewer(self) -> bool {
+        self.0 == MEMORY_VIEWER
     }
 }
 
 struct Analysis {
+    /// By id and fingerprint.
+    programs: BTreeMap<(u64, u64), (Listed, Arc<Program>)>,
     capture: Capture,
     ops: CombinedOps,
     kernels: Kernels,
@@ -85,12 +99,19 @@ pub(super) async fn export(
         exporter.one_host(members, "a memory profile")?;
     }
     let wants_memory = tools.iter().any(|tool| tool.0 == MEMORY_PROFILE);
+    let wants_programs = tools.iter().any(|tool| tool.is_memory_viewer() || tool.0 == "op_profile");
+    let (mut programs, library) = (BTreeMap::new(), Library::within(exporter.runtime.memory_limit()));
     let (mut hosts, mut doubts, mut files) = (Vec::new(), Vec::new(), Vec::new());
     let (mut ops, mut kernels, mut inputs) = (CombinedOps::default(), Kernels::default(), Vec::new());
     for member in members {
-        let Some((host, memory)) = exporter.read(member, |reading| graph(reading, wants_memory)).await? else {
+        let Some((host, listed, memory)) = exporter.read(member, |reading| graph(reading, wants_memory)).await? else {
             continue;
         };
+        for (key, listed) in listed.iter().filter_map(|listed| Some(((listed.id, listed.fingerprint?), listed))) {
+            if wants_programs && !programs.contains_key(&key) {
+                programs.extend(listed.program(library)?.map(|program| (key, (listed.without_file(), program))));
+            }
+        }
         ops.merge(&host.state);
         kernels.merge(&host.state.kernels);
         inputs.extend(input_ops(&host.state.ops.rows).map(|(kind, row)| (kind, row.clone())));
@@ -106,24 +127,32 @@ pub(super) async fn export(
     }
     let capture = Capture::new(String::new(), hosts, &PARTS, None, doubts);
     let overview = Overview::new(&capture.states(), capture.alignment.as_ref(), &ops);
-    let analysis = Analysis { capture, ops, kernels, input_ops: inputs, overview };
-    for (name, make) in tools.iter().filter_map(|tool| Some((tool.0, tool.1?))) {
+    let analysis = Analysis { programs, capture, ops, kernels, input_ops: inputs, overview };
+    let mut taken = HashSet::new();
+    let viewed = analysis.programs.values().filter(|_| tools.iter().any(|tool| tool.is_memory_viewer()));
+    let viewers = viewed.filter_map(|(listed, program)| {
+        Tool::memory_viewer(program, MAIN_MEMORY)
+            .map(|page| (format!("{}.{MEMORY_VIEWER}", listed.file_stem(&mut taken)), page))
+    });
+    let pages = tools.iter().filter_map(|tool| Some((tool.0.to_owned(), tool.1?(&analysis)))).chain(viewers);
+    // One at a time, since each spool is an open file and a capture can have thousands of programs.
+    let mut files = files.into_iter().map(Ok).chain(pages.map(|(name, page)| {
         let mut spool = Spool::new()?;
-        spool.write(make(&analysis).to_string().as_bytes())?;
-        files.push((name.to_owned(), spool));
-    }
+        spool.write(page.to_string().as_bytes()).map(|()| (name, spool))
+    }));
     if is_one_file {
         let mut output = Output::create(&job.output, job.gzip)?;
-        files.into_iter().try_for_each(|(name, spool)| match as_response {
-            true => {
+        files.try_for_each(|file| match (file?, as_response) {
+            ((name, spool), true) => {
                 output.append_named(RESPONSE_TOOL_FIELD, &format!("{name}.json"), &field_header(2, spool.size), spool)
             }
-            false => output.append(spool),
+            ((_, spool), false) => output.append(spool),
         })?;
         exporter.outcome.files.push(output.finish()?);
         return Ok(());
     }
-    files.into_iter().try_for_each(|(name, spool)| {
+    files.try_for_each(|file| {
+        let (name, spool) = file?;
         let mut output =
             Output::create(&job.output.join(format!("{name}.json{}", if job.gzip { ".gz" } else { "" })), job.gzip)?;
         output.append(spool)?;
@@ -132,17 +161,22 @@ pub(super) async fn export(
     })
 }
 
-fn graph(reading: Reading, wants_memory: bool) -> (Graph, Input<(Host, Option<Spool>)>) {
+/// A host, its programs, and its memory profile.
+type HostResult = (Host, Arc<Vec<Listed>>, Option<Spool>);
+
+fn graph(reading: Reading, wants_memory: bool) -> (Graph, Input<HostResult>) {
     let (mut graph, reading) = (Graph::default(), Rc::new(Reading { parts: PARTS.into(), ..reading }));
     let stages = Stages::add(&mut graph, &reading);
     let host = host_stage(&mut graph, &stages, reading);
     let mut stage = graph.stage("xprof", "takes the host's state, and writes its memory profile");
     let (host, memory) =
         (stage.input(&host), wants_memory.then(|| (stage.input(&stages.memory), stage.input(&stages.timeline))));
+    let programs = stage.input(&stages.programs);
     let kept = stage.keeps(async |cx| {
-        let Some((memory, timeline)) = memory else { return Ok((host.only().await?, None)) };
+        let programs = programs.only().await?;
+        let Some((memory, timeline)) = memory else { return Ok((host.only().await?, programs, None)) };
         let (memory, timeline): (Arc<_>, Arc<_>) = (memory.only().await?, timeline.only().await?);
-        Ok((host.only().await?, Some(cx.compute(move || memory::profile(&memory, &timeline)).await?)))
+        Ok((host.only().await?, programs, Some(cx.compute(move || memory::profile(&memory, &timeline)).await?)))
     });
     let output = graph.want_kept(kept);
     (graph, output)

@@ -5,8 +5,13 @@ use serde_json::{Value, json};
 use super::input_pipeline::hardware_type;
 use super::op_stats::idle_ps;
 use super::{Analysis, ratio};
+use crate::hlo::text::Style;
+use crate::hlo::{Instruction, Program};
 use crate::stages::op_profile::{Level, Node};
 use crate::stages::ops::{Metrics, Op};
+
+/// XLA nests two or three fusions.
+const MAX_NESTING: usize = 8;
 
 pub fn page(analysis: &Analysis) -> Value {
     let profile = &analysis.ops.profile;
@@ -30,7 +35,12 @@ pub fn page(analysis: &Analysis) -> Value {
 }
 
 fn node(analysis: &Analysis, node: &Node, whole_ps: i128) -> Value {
-    let children: Vec<_> = node.children.iter().map(|child| self::node(analysis, child, whole_ps)).collect();
+    let program = node.op.program_id.zip(node.op.program_fingerprint).and_then(|key| analysis.programs.get(&key));
+    let compiled = program.and_then(|(_, program)| Some((&**program, program.position(&node.op.name)?)));
+    let children: Vec<_> = match compiled.filter(|_| node.level == Level::Op) {
+        Some((program, at)) => fused(analysis, node.op, program, at, 0),
+        None => node.children.iter().map(|child| self::node(analysis, child, whole_ps)).collect(),
+    };
     let (name, occurrences) = match (node.level, node.op.program_id) {
         (Level::Program, Some(id)) if node.op.program_name.is_some() => (format!("{}({id})", node.name), 0),
         (Level::Program, _) => (node.name.clone(), 0),
@@ -41,8 +51,38 @@ fn node(analysis: &Analysis, node: &Node, whole_ps: i128) -> Value {
     let mut object = json!({ "name": name, "metrics": metrics, "numChildren": children.len(), "children": children });
     if matches!(node.level, Level::Op | Level::Duplicates) {
         object["xla"] = instruction(node.op);
+        if let Some((program, at)) = compiled.filter(|_| node.op.source.is_some()) {
+            object["xla"]["sourceInfo"]["stackFrame"] = stack(program, &program.instructions[at]).into();
+        }
     }
     object
+}
+
+/// The instructions inside a fusion, which have no time of their own.
+fn fused(analysis: &Analysis, ran: &Op, program: &Program, fusion: usize, nesting: usize) -> Vec<Value> {
+    let inner = program.instructions[fusion].fused().map(|inner| &program.computations[inner]);
+    let inner = inner.filter(|inner| inner.caller == Some(fusion) && nesting < MAX_NESTING);
+    let members = inner.into_iter().flat_map(|inner| inner.instructions.clone());
+    let child = |at: usize| {
+        let (member, children) = (&program.instructions[at], fused(analysis, ran, program, at, nesting + 1));
+        let (category, hlo_text) = (Some(member.category().into()), Some(program.instruction_text(member, Style::OP)));
+        let mut op = Op { category, hlo_text, program_id: ran.program_id, ..Op::default() };
+        op.set_framework_op(&member.framework_op());
+        let mut xla = instruction(&op);
+        xla["sourceInfo"] = source_info(program, member);
+        json!({ "name": member.name, "metrics": metrics(analysis, &Metrics::NONE, 0), "numChildren": children.len(), "children": children, "xla": xla })
+    };
+    members.filter(|at| !matches!(&*program.instructions[*at].opcode, "parameter" | "tuple")).map(child).collect()
+}
+
+fn stack(program: &Program, of: &Instruction) -> String {
+    let frames = program.stack(of).filter(|frame| frame.function.is_some());
+    frames.map(|frame| format!("{frame}:{}\n", frame.column)).collect()
+}
+
+pub(super) fn source_info(program: &Program, of: &Instruction) -> Value {
+    let (file, line) = program.source(of).map(|frame| (frame.file, frame.line)).unwrap_or_default();
+    json!({ "fileName": file, "lineNumber": line, "stackFrame": stack(program, of) })
 }
 
 fn metrics(analysis: &Analysis, metrics: &Metrics, whole_ps: i128) -> Value {

@@ -46,7 +46,7 @@ fn quoted(text: &str) -> String {
 }
 
 impl Program {
-    /// Line by line, each with its end: the whole module, or one computation with all that it calls.
+    /// Line by line: the whole module, or one computation with all that it calls.
     pub fn text(&self, style: Style, only: Option<usize>) -> impl Iterator<Item = String> {
         let mut is_wanted: Vec<_> = (0..self.computations.len()).map(|at| only.is_none_or(|only| at == only)).collect();
         for &caller in self.callees_first.iter().rev() {
@@ -55,7 +55,7 @@ impl Program {
             }
         }
         let is_scheduled = self.instructions[self.computations[self.entry].root].schedule_index.is_some();
-        let header = format!("HloModule {}{}\n", self.name, if is_scheduled { ", is_scheduled=true" } else { "" });
+        let header = format!("HloModule {}{}", self.name, if is_scheduled { ", is_scheduled=true" } else { "" });
         let wanted = self.callees_first.iter().filter(move |at| is_wanted[**at]);
         std::iter::once(header).chain(wanted.flat_map(move |at| self.computation_text(*at, style)))
     }
@@ -67,12 +67,12 @@ impl Program {
         parameters.sort_by_key(|parameter| parameter.number);
         let parameters = joined(parameters.iter().map(|op| format!("{}: {}", op.name, op.shape.plain)), ", ");
         let entry = if computation.role == Role::Entry { "ENTRY " } else { "" };
-        let opening = format!("\n{entry}%{} ({parameters}) -> {} {{\n", computation.name, root.shape.plain);
+        let opening = format!("{entry}%{} ({parameters}) -> {} {{", computation.name, root.shape.plain);
         members.sort_by_key(|op| op.schedule_index);
         let lines = members.into_iter().map(move |op| {
-            format!("  {}{}\n", if std::ptr::eq(op, root) { "ROOT " } else { "" }, self.instruction_text(op, style))
+            format!("  {}{}", if std::ptr::eq(op, root) { "ROOT " } else { "" }, self.instruction_text(op, style))
         });
-        std::iter::once(opening).chain(lines).chain(["}\n".to_owned()])
+        [String::new(), opening].into_iter().chain(lines).chain(["}".to_owned()])
     }
 
     pub fn instruction_text(&self, op: &Instruction, style: Style) -> String {

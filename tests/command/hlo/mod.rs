@@ -2,7 +2,9 @@
 
 #[allow(dead_code)]
 mod build;
+mod commands;
 mod costs;
+mod graphs;
 mod tables;
 
 use build::*;

@@ -1,0 +1,232 @@
+//! Reads the programs of some profiles, and finds the one that a user means.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use crate::cli::running::{Resources, stop_signal};
+use crate::cli::{log, print};
+use crate::error::{Error, Result};
+use crate::export::Export;
+use crate::flow::{Graph, Input, Runtime};
+use crate::hlo::graph::Measured;
+use crate::hlo::{self, Library, Listed, Program};
+use crate::ingest::host::{Reading, run_sorted};
+use crate::ingest::{Progress, Stages, batch_bytes};
+use crate::pipeline::Pipeline;
+use crate::source::{self, Rejection, Source};
+use crate::stages::ops::Ops;
+use crate::text::suggest;
+
+/// How many names a message lists.
+const SHOWN: usize = 8;
+
+pub struct Found {
+    /// By id. Hosts that carry the same program under the same id share an entry.
+    pub programs: Vec<Entry>,
+    pub rejected: Vec<Rejection>,
+    inputs: Vec<PathBuf>,
+    library: Library,
+}
+
+pub struct Entry {
+    pub listed: Listed,
+    pub hosts: Vec<String>,
+    /// By op, if the events were read.
+    pub times: HashMap<String, Measured>,
+}
+
+type HostResult = (Arc<Vec<Listed>>, Option<Arc<Ops>>);
+
+impl Found {
+    pub fn read(paths: &[PathBuf], hosts: &[String], with_times: bool, resources: &Resources) -> Result<Self> {
+        let (mut sources, rejected) = source::discover(paths)?;
+        if let Some(unknown) = hosts.iter().find(|name| !sources.iter().any(|source| source.place.host == **name)) {
+            let hint = suggest(unknown, sources.iter().map(|source| &*source.place.host));
+            return Err(Error::Usage(format!("there is no host '{unknown}'; {hint}")));
+        }
+        sources.retain(|source| hosts.is_empty() || hosts.contains(&source.place.host));
+        let (_, found) = resources.run(async |runtime, progress| {
+            tokio::select! {
+                () = stop_signal() => Err(Error::Interrupted),
+                found = Self::gather(runtime, progress, &sources, rejected, with_times) => found,
+            }
+        })?;
+        for complaint in found.programs.iter().filter_map(|entry| entry.listed.complaint()) {
+            log::warn("damaged_program", &complaint, serde_json::json!({}));
+        }
+        Ok(found)
+    }
+
+    async fn gather(
+        runtime: &Runtime,
+        progress: Progress,
+        sources: &[Source],
+        mut rejected: Vec<Rejection>,
+        with_times: bool,
+    ) -> Result<Self> {
+        progress.add_to_total(sources.iter().map(|source| source.stamp.size).sum());
+        let (mut programs, batch_bytes, mut is_any_read) =
+            (BTreeMap::new(), batch_bytes(runtime, &Pipeline::load("all")?), false);
+        for source in sources {
+            let read = async {
+                let data = source.open(&runtime.context("open")).await?;
+                let data = hlo::as_xspace(&data)?.unwrap_or(data);
+                let reading =
+                    Reading { data, batch_bytes, progress: progress.share(source.stamp.size), ..Reading::default() };
+                run_sorted(runtime, reading, |reading| graph(reading, with_times)).await
+            };
+            match read.await {
+                Err(Error::BadInput(reason)) => rejected.push(source.reject(*reason)),
+                outcome => {
+                    merge(&mut programs, &source.place.host, outcome?);
+                    is_any_read = true;
+                }
+            }
+        }
+        if !is_any_read {
+            let causes =
+                rejected.iter().map(|rejection| format!("\n{}: {}", rejection.path.display(), rejection.reason));
+            return Err(Error::Failed(format!("no file could be read{}", causes.collect::<String>())));
+        }
+        Ok(Self {
+            programs: programs.into_values().collect(),
+            rejected,
+            inputs: sources.iter().map(|source| source.path.clone()).collect(),
+            library: Library::within(runtime.memory_limit()),
+        })
+    }
+
+    /// Never over one of the inputs.
+    pub fn write(
+        &self,
+        path: &Path,
+        gzip: bool,
+        pieces: impl IntoIterator<Item = impl AsRef<[u8]>>,
+    ) -> Result<PathBuf> {
+        if path
+            .canonicalize()
+            .is_ok_and(|file| self.inputs.iter().any(|input| input.canonicalize().is_ok_and(|input| input == file)))
+        {
+            return Err(Error::Usage(format!("{} is one of the inputs; write somewhere else", path.display())));
+        }
+        Export::write(path, gzip, pieces)
+    }
+
+    /// `None` if it is damaged.
+    pub fn decode(&self, entry: &Entry) -> Result<Option<Arc<Program>>> {
+        entry.listed.program(self.library)
+    }
+
+    /// Those with this id, name, `name(id)` or fingerprint, or else all. Never none.
+    pub fn matching(&self, typed: Option<&str>) -> Result<Vec<&Entry>> {
+        if self.programs.is_empty() {
+            let advice = "record with HLO protos enabled, or name a .hlo_proto.pb or an XLA dump's .hlo.pb";
+            return Err(Error::Failed(format!("these files embed no XLA program; {advice}")));
+        }
+        let Some(typed) = typed.map(str::trim) else { return Ok(self.programs.iter().collect()) };
+        let is_meant = |entry: &&Entry| {
+            let Listed { id, name, .. } = &entry.listed;
+            [id.to_string(), name.clone(), entry.listed.full_name()]
+                .into_iter()
+                .chain(fingerprint(entry))
+                .any(|known| known == typed)
+        };
+        let meant: Vec<_> = self.programs.iter().filter(is_meant).collect();
+        let names = self.programs.iter().map(|entry| &*entry.listed.name);
+        Some(meant)
+            .filter(|meant| !meant.is_empty())
+            .ok_or_else(|| unknown("program", typed, names, "`xlake hlo list` shows them"))
+    }
+
+    /// The one program that matches and passes the test. Of several with the same content, it is the one that ran most.
+    pub fn one(&self, typed: Option<&str>, has_part: impl Fn(&Program) -> bool) -> Result<(&Entry, Arc<Program>)> {
+        let mut entries = self.matching(typed)?;
+        if entries.len() > 1 {
+            let mut passing = Vec::new();
+            for entry in &entries {
+                passing.extend(self.decode(entry)?.is_some_and(|program| has_part(&program)).then_some(*entry));
+            }
+            if passing.is_empty() {
+                return Err(Error::Usage(
+                    "no program has that op or computation; `xlake hlo text` shows one's names".into(),
+                ));
+            }
+            entries = passing;
+        }
+        entries.sort_by_key(|entry| -entry.times.values().map(|time| time.self_ps).sum::<i128>());
+        if entries.iter().any(|entry| entry.listed.fingerprint != entries[0].listed.fingerprint) {
+            let shares_id =
+                |entry: &Entry| entries.iter().filter(|other| other.listed.id == entry.listed.id).count() > 1;
+            let name =
+                |entry: &&Entry| fingerprint(entry).filter(|_| shares_id(entry)).unwrap_or(entry.listed.full_name());
+            let (names, more) = (
+                Vec::from_iter(entries.iter().take(SHOWN).map(name)).join(", "),
+                if entries.len() > SHOWN { ", …" } else { "" },
+            );
+            return Err(Error::Usage(format!(
+                "{} programs fit; choose with --program from {names}{more}",
+                entries.len()
+            )));
+        }
+        let damaged =
+            || Error::Failed(format!("{} is damaged; copy the original again", entries[0].listed.full_name()));
+        Ok((entries[0], self.decode(entries[0])?.ok_or_else(damaged)?))
+    }
+}
+
+pub fn fingerprint(entry: &Entry) -> Option<String> {
+    entry.listed.fingerprint.map(|hash| format!("{hash:016x}"))
+}
+
+/// Names the nearest of the known names, which are too many to list.
+pub fn unknown<'a>(what: &str, typed: &str, known: impl Iterator<Item = &'a str>, advice: &str) -> Error {
+    let typed = print::shortened(typed, 200);
+    let near = known
+        .filter(|name| name.len().abs_diff(typed.len()) <= 3)
+        .map(|name| (strsim::levenshtein(&typed, name), name));
+    let hint = near
+        .min()
+        .filter(|(distance, _)| *distance <= 3)
+        .map_or(advice.into(), |(_, name)| format!("did you mean '{name}'?"));
+    Error::Usage(format!("there is no {what} '{typed}'; {hint}"))
+}
+
+/// Without times, no event is decoded.
+fn graph(reading: Reading, with_times: bool) -> (Graph, Input<HostResult>) {
+    let mut graph = Graph::default();
+    let stages = Stages::add(&mut graph, &Rc::new(reading));
+    let mut stage = graph.stage("hlo", "takes the host's programs, and its ops' times");
+    let (programs, ops) = (stage.input(&stages.programs), with_times.then(|| stage.input(&stages.ops)));
+    let result = stage.returns(async |_| {
+        let ops = futures::future::OptionFuture::from(ops.map(Input::only)).await.transpose()?;
+        Ok((programs.only().await?, ops))
+    });
+    let output = graph.want(&result);
+    (graph, output)
+}
+
+fn merge(programs: &mut BTreeMap<(u64, Result<u64, u128>), Entry>, host: &str, (listed, ops): HostResult) {
+    for listed in listed.iter() {
+        let new = || Entry { listed: listed.clone(), hosts: Vec::new(), times: HashMap::default() };
+        programs
+            .entry((listed.id, listed.fingerprint.ok_or(listed.key)))
+            .or_insert_with(new)
+            .hosts
+            .push(host.to_owned());
+    }
+    for row in ops.iter().flat_map(|ops| &ops.rows) {
+        let key = row.op.program_id.zip(row.op.program_fingerprint.map(Ok));
+        if let Some(entry) = key.and_then(|key| programs.get_mut(&key)) {
+            let (time, metrics) = (entry.times.entry(row.op.name.clone()).or_default(), &row.metrics);
+            *time = Measured {
+                total_ps: time.total_ps + metrics.total_ps,
+                self_ps: time.self_ps + metrics.self_ps,
+                runs: time.runs + metrics.runs,
+            };
+        }
+    }
+}

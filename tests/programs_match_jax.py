@@ -1,0 +1,131 @@
+"""Compiles and profiles programs with JAX, and compares xlake's costs, memory and text with JAX's own.
+
+Usage: python programs_match_jax.py XLAKE
+"""
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+SCRATCH = tempfile.TemporaryDirectory()
+FOLDER = Path(SCRATCH.name)
+os.environ |= {
+    "NO_GCE_CHECK": "true",
+    "JAX_PLATFORMS": "cpu",
+    "XLA_FLAGS": f"--xla_force_host_platform_device_count=4 --xla_dump_to={FOLDER}/dump --xla_dump_hlo_as_proto",
+}
+
+import duckdb
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+TOLERANCE = 0.05
+
+
+def ones(*shapes):
+    return [jnp.ones(shape) for shape in shapes]
+
+
+def transformer(weights, x):
+    qkv, out, up, down = weights
+
+    def norm(x):
+        return (x - x.mean(-1, keepdims=True)) * lax.rsqrt(x.var(-1, keepdims=True) + 1e-5)
+
+    q, k, v = jnp.einsum("btd,dnhe->nbthe", norm(x), qkv)
+    attention = jax.nn.softmax(jnp.tril(jnp.einsum("bthe,bshe->bhts", q, k) / 8))
+    x += jnp.einsum("bhts,bshe,hed->btd", attention, v, out)
+    return jnp.mean((x + jax.nn.gelu(norm(x) @ up) @ down) ** 2)
+
+
+def convolutions(weights, x):
+    def convolve(x, kernel, stride=1, **options):
+        axes = ("NHWC", "HWIO", "NHWC")
+        return jax.nn.relu(lax.conv_general_dilated(x, kernel, [stride] * 2, "SAME", dimension_numbers=axes, **options))
+
+    x = convolve(convolve(x, weights[0], stride=2), weights[1], rhs_dilation=(2, 2))
+    x = lax.reduce_window(x, -jnp.inf, lax.max, (1, 2, 2, 1), (1, 2, 2, 1), "VALID")
+    x = convolve(x, weights[2], feature_group_count=4)
+    return jnp.mean(jax.nn.log_softmax(x.mean((1, 2)) @ weights[3]))
+
+
+def scan(weights, xs):
+    def step(state, x):
+        state = jnp.tanh(state @ weights[0] + x @ weights[1])
+        return state, state.sum()
+
+    return lax.scan(step, jnp.zeros((32, 128)), xs)[1].sum()
+
+
+def sharded(weights, x):
+    return jnp.mean(jnp.tanh(x @ weights[0]) @ weights[1])
+
+
+def assorted(x, indices):
+    x = jnp.pad(x[indices], 1)[::2].at[indices].add(1.0) @ jnp.ones((66, 64))
+    x = lax.cond(x[0, 0] > 0, jnp.sort, lambda x: jnp.cumsum(x[::-1], 1), x)
+    return jnp.abs(jnp.fft.rfft(x)).astype(jnp.bfloat16) * 0.5, x.argmax(0)
+
+
+def programs():
+    rows = NamedSharding(Mesh(jax.devices(), ["data"]), PartitionSpec("data"))
+    trained = [
+        (transformer, ones((128, 3, 4, 32), (4, 32, 128), (128, 512), (512, 128)), jnp.ones((4, 64, 128))),
+        (convolutions, ones((5, 5, 3, 16), (3, 3, 16, 32), (3, 3, 8, 32), (32, 10)), jnp.ones((8, 32, 32, 3))),
+        (scan, ones((128, 128), (64, 128)), jnp.ones((20, 32, 64))),
+        (sharded, ones((64, 128), (128, 8)), jax.device_put(jnp.ones((256, 64)), rows)),
+    ]
+    for function, *arguments in trained:
+        yield function.__name__, jax.jit(jax.value_and_grad(function)), arguments
+    yield "assorted", jax.jit(assorted), [jnp.ones((500, 64)), jnp.arange(32)]
+
+
+def instructions(text):
+    """Each instruction by its name, without what xlake writes in its own way: metadata and the digits of a constant."""
+    text = re.sub(r"/\*index=\d+\*/|, metadata=\{[^}]*\}|(?<= constant\().*?(?=\)(,|$))", "", text, flags=re.MULTILINE)
+    return dict(re.findall(r"^ +((?:ROOT )?%\S+) = (.*)$", text, re.MULTILINE))
+
+
+def main(xlake):
+    compiled = {name: (function.lower(*arguments).compile(), arguments) for name, function, arguments in programs()}
+    with jax.profiler.trace(FOLDER / "logs"):
+        jax.block_until_ready([program(*arguments) for program, arguments in compiled.values()])
+    subprocess.run([xlake, "ingest", FOLDER / "logs", "--lake", FOLDER / "lake"], check=True, capture_output=True)
+
+    def query(table, columns, name):
+        rows = f"FROM '{FOLDER}/lake/{table}/**/*.parquet' SELECT {columns} WHERE program_name = 'jit_{name}'"
+        return duckdb.sql(rows).fetchall()[0]
+
+    wrong = []
+    for name, (program, _) in compiled.items():
+        costs, memory = program.cost_analysis(), program.memory_analysis()
+        expected = {
+            "flops": costs["flops"],
+            "transcendentals": costs.get("transcendentals", 0),
+            "bytes_accessed": costs["bytes accessed"],
+            "parameter_bytes": memory.argument_size_in_bytes,
+            "temporary_bytes": memory.temp_size_in_bytes,
+        }
+        found = dict(zip(expected, query("hlo_modules", ", ".join(expected), name)))
+        print(name, *(f"{column} {found[column] / theirs - 1:+.2%}" for column, theirs in expected.items() if theirs))
+        wrong += [(name, key) for key, theirs in expected.items() if abs(found[key] - theirs) > TOLERANCE * theirs]
+        assert query("hlo_stats", "count(*) > 0 AND bool_and(is_container OR flops IS NOT NULL)", name) == (True,), name
+
+        (dumped,) = FOLDER.glob(f"dump/*jit_{name}.*after_optimizations.hlo.pb")
+        theirs = instructions(program.as_text())
+        for source in [dumped], [FOLDER / "logs", "--program", f"jit_{name}"]:
+            ours = instructions(subprocess.check_output([xlake, "hlo", "text", "--backend-config", *source], text=True))
+            assert ours.keys() == theirs.keys() and theirs, name
+            wrong += [(ours[op], theirs[op]) for op in theirs if ours[op] != theirs[op]][:3]
+    print(*wrong, sep="\n")
+    return int(bool(wrong))
+
+
+if __name__ == "__main__":
+    with SCRATCH:
+        sys.exit(main(sys.argv[1]))
