@@ -1,18 +1,10 @@
 //! Files that users really end up with.
 
-use std::io::Write;
-
 use crate::support::space::{encode, event, host, only_an_error};
-use crate::support::{Scratch, in_repository};
+use crate::support::{Scratch, gzip, in_repository};
 
 fn clean() -> Vec<u8> {
     std::fs::read(in_repository("tests/captures/tf-functions-tf212/host0.xplane.pb")).unwrap()
-}
-
-fn gzip(bytes: &[u8]) -> Vec<u8> {
-    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), Default::default());
-    encoder.write_all(bytes).unwrap();
-    encoder.finish().unwrap()
 }
 
 /// Its outline is sound, so the damage shows only when its events are decoded. Returns the event's offset too.

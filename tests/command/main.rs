@@ -2,7 +2,6 @@
 
 mod bad_input;
 mod captures;
-mod commits;
 mod events;
 mod exports;
 mod fleet;
@@ -11,9 +10,11 @@ mod grouping;
 mod hlo;
 mod identity;
 mod invariance;
+mod lake;
 mod ops;
 mod pipelines;
 mod show;
+mod sources;
 mod steps;
 mod support;
 mod timeline;

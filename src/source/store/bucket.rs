@@ -116,9 +116,9 @@ impl Bucket {
         match got {
             Ok((now, bytes)) if is_same(&now) && bytes.len() as u64 == range.end - range.start => Ok(bytes),
             Ok(_) => Err(Error::still_changing()),
-            Err(error @ (Failure::NotFound { .. } | Failure::PermissionDenied { .. })) => {
-                Err(Error::unreadable(error, None))
-            }
+            // The library's message differs from run to run, which would make the rejection new each time.
+            Err(Failure::NotFound { .. }) => Err(Error::unreadable("it is gone", None)),
+            Err(Failure::PermissionDenied { .. }) => Err(Error::unreadable("the bucket denies access to it", None)),
             // An object that has shrunk no longer has the range.
             Err(_) if self.head(key).is_ok_and(|now| !now.is_some_and(|now| is_same(&now))) => {
                 Err(Error::still_changing())
@@ -188,13 +188,9 @@ impl Bucket {
     /// An object that is gone already is no error.
     pub fn delete(&self, keys: &[String]) -> Result<()> {
         let Some(first) = keys.first() else { return Ok(()) };
-        let (store, keys) = (self.store.clone(), keys.iter().map(|key| self.key(key)).collect::<Result<Vec<_>>>()?);
-        // One at a time, since not every store that speaks a cloud's protocol has its bulk call.
-        let deletions = stream::iter(keys).map(move |key| {
-            let store = store.clone();
-            async move { if_found(store.delete(&key).await).map(drop) }
-        });
-        let deleted = wait(deletions.buffer_unordered(4 * super::CONCURRENCY).try_collect::<()>())?;
+        let keys = keys.iter().map(|key| self.key(key)).collect::<Result<Vec<_>>>()?;
+        let deletions = self.store.delete_stream(stream::iter(keys).map(Ok).boxed());
+        let deleted = wait(deletions.map(|outcome| if_found(outcome).map(drop)).try_collect::<()>())?;
         deleted.map_err(|error| self.failure("remove", first, error))
     }
 

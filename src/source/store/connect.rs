@@ -69,6 +69,9 @@ fn google() -> GoogleCloudStorageBuilder {
     let builder = GoogleCloudStorageBuilder::from_env().with_config(Google::Client(ALLOW_HTTP), "true");
     let Some(host) = var("STORAGE_EMULATOR_HOST").ok().filter(|host| !host.is_empty()) else { return builder };
     let url = format!("{}{}", if host.contains("://") { "" } else { "http://" }, host.trim_end_matches('/'));
+    // Loading certificates is most of a small run.
+    let builder = builder
+        .with_config(Google::Client(ClientConfigKey::NoSystemCertificates), url.starts_with("http:").to_string());
     // An emulator is never sent real credentials.
     builder.with_config(Google::BaseUrl, url).with_config(Google::BearerToken, "emulator")
 }

@@ -3,6 +3,7 @@
 pub mod space;
 
 use std::collections::BTreeSet;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
@@ -12,6 +13,15 @@ pub struct Outcome {
     pub status: i32,
     pub stdout: String,
     pub stderr: String,
+}
+
+impl Outcome {
+    pub fn of(command: &mut std::process::Command) -> Self {
+        let output = command.output().unwrap();
+        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        assert!(!stderr.contains("panicked") && !stderr.contains("internal error"), "{stderr}");
+        Self { status: output.status.code().unwrap(), stdout, stderr }
+    }
 }
 
 /// A folder in which `logs` is the input and `lake` the lake.
@@ -49,10 +59,7 @@ impl Scratch {
     }
 
     pub fn run(&self, arguments: &[&str]) -> Outcome {
-        let output = self.command(arguments).output().unwrap();
-        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-        assert!(!stderr.contains("panicked") && !stderr.contains("internal error"), "{stderr}");
-        Outcome { status: output.status.code().unwrap(), stdout, stderr }
+        Outcome::of(&mut self.command(arguments))
     }
 
     pub fn succeed(&self, arguments: &[&str]) -> String {
@@ -100,21 +107,39 @@ impl Scratch {
         self.files("lake").into_iter().filter(|path| !path.starts_with("_xlake") && !path.starts_with("runs")).collect()
     }
 
-    /// The files in the table folders are those that the manifest lists, and nothing is left half done.
-    pub fn assert_glob_is_exact(&self) {
+    pub fn live_files(&self) -> BTreeSet<String> {
         let manifest = self.manifest();
         let holders = manifest["captures"].as_object().unwrap().values().chain([&manifest]);
-        let live = holders
-            .flat_map(|holder| holder["files"].as_array().unwrap())
-            .map(|file| file["path"].as_str().unwrap().to_owned());
+        let files = holders.flat_map(|holder| holder["files"].as_array().unwrap());
+        files.map(|file| file["path"].as_str().unwrap().to_owned()).collect()
+    }
+
+    /// The files in the table folders are those that the manifest lists, and nothing is left half done.
+    pub fn assert_glob_is_exact(&self) {
         let is_control = |path: &String| {
             ["_xlake/lease", "_xlake/manifest.json", "_xlake/states/"].iter().any(|own| path.starts_with(own))
         };
         assert_eq!(
             self.files("lake").into_iter().filter(|path| !is_control(path)).collect::<BTreeSet<_>>(),
-            live.collect()
+            self.live_files()
         );
     }
+}
+
+pub fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), Default::default());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
+}
+
+pub fn tar(members: &[(&str, &[u8])]) -> Vec<u8> {
+    let mut builder = tar::Builder::new(Vec::new());
+    for (name, bytes) in members {
+        let mut header = tar::Header::new_gnu();
+        header.set_size(bytes.len() as u64);
+        builder.append_data(&mut header, name, *bytes).unwrap();
+    }
+    builder.into_inner().unwrap()
 }
 
 pub fn files_under(folder: &Path) -> BTreeSet<String> {

@@ -1,4 +1,4 @@
-//! Commits, recovery and versions.
+//! Commits and recovery.
 
 use std::fs;
 use std::io::{BufRead, BufReader};
@@ -6,20 +6,15 @@ use std::process::Stdio;
 
 use serde_json::json;
 
+use super::edit_manifest;
+use crate::support::Scratch;
 use crate::support::space::gpu_job;
-use crate::support::{Scratch, files_under, in_repository};
 
 fn lake_of_one() -> Scratch {
     let scratch = Scratch::new();
     scratch.write("logs/one/h.xplane.pb", &gpu_job(2, 2));
     scratch.ingest(&[]);
     scratch
-}
-
-fn edit_manifest(scratch: &Scratch, edit: impl FnOnce(&mut serde_json::Value)) {
-    let mut manifest = scratch.manifest();
-    edit(&mut manifest);
-    scratch.write("lake/_xlake/manifest.json", manifest.to_string().as_bytes());
 }
 
 #[test]
@@ -134,32 +129,6 @@ fn a_stale_table_is_redone_and_events_are_left() {
     });
     scratch.ingest(&[]);
     assert!(scratch.files("lake/steps").is_disjoint(&steps) && scratch.files("lake/events") == events);
-}
-
-/// The fixture was written by the first release. It must never be written again.
-#[test]
-fn a_lake_of_format_1_opens_whole_and_takes_more_captures() {
-    let (scratch, fixture) = (Scratch::new(), in_repository("tests/lakes/format-1"));
-    for file in files_under(fixture.as_ref()) {
-        scratch.write(&format!("lake/{file}"), &fs::read(format!("{fixture}/{file}")).unwrap());
-    }
-    assert_eq!(scratch.rows("diagnostics host --where kind=rejected"), ["empty"]);
-    // A rejection is kept only while its file exists, so the copy must name one that does.
-    scratch.write("earlier/empty.xplane.pb", &[]);
-    edit_manifest(&scratch, |manifest| {
-        let entry = manifest["rejected"].as_object().unwrap().values().next().unwrap().clone();
-        manifest["rejected"] = serde_json::json!({ scratch.path("earlier/empty.xplane.pb").to_str().unwrap(): entry });
-    });
-    scratch.write("logs/h.xplane.pb", &gpu_job(2, 2));
-    scratch.ingest(&[]);
-    assert_eq!(scratch.rows("captures host_count").len(), 2);
-    assert_eq!(scratch.rows("steps step --where host=host0").len(), 6);
-    assert_eq!(scratch.rows("labels key,value"), ["team,vision"]);
-    assert_eq!(
-        [scratch.rows("events all --where host=host0").len().to_string()],
-        *scratch.rows("hosts event_count --where host=host0")
-    );
-    assert_eq!(scratch.rows("diagnostics host --where kind=rejected"), ["empty"]);
 }
 
 #[test]

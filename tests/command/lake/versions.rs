@@ -1,0 +1,77 @@
+//! Lakes of earlier releases. Each fixture was written once, and must never be written again.
+
+use parquet::arrow::ArrowWriter;
+use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
+
+use super::{copy_folder, edit_manifest, globbed};
+use crate::support::space::gpu_job;
+use crate::support::{Scratch, in_repository};
+
+fn fixture(version: u32) -> Scratch {
+    let scratch = Scratch::new();
+    copy_folder(in_repository(&format!("tests/lakes/format-{version}")).as_ref(), &scratch.path("lake"));
+    scratch
+}
+
+#[test]
+fn a_lake_of_format_1_opens_whole_and_takes_more_captures() {
+    let scratch = fixture(1);
+    assert_eq!(scratch.rows("diagnostics host --where kind=rejected"), ["empty"]);
+    // A rejection is kept only while its file exists, so the copy must name one that does.
+    scratch.write("earlier/empty.xplane.pb", &[]);
+    edit_manifest(&scratch, |manifest| {
+        let entry = manifest["rejected"].as_object().unwrap().values().next().unwrap().clone();
+        manifest["rejected"] = serde_json::json!({ scratch.path("earlier/empty.xplane.pb").to_str().unwrap(): entry });
+    });
+    scratch.write("logs/h.xplane.pb", &gpu_job(2, 2));
+    scratch.ingest(&[]);
+    assert_eq!(scratch.rows("captures host_count").len(), 2);
+    assert_eq!(scratch.rows("steps step --where host=host0").len(), 6);
+    assert_eq!(scratch.rows("labels key,value"), ["team,vision"]);
+    assert_eq!(
+        [scratch.rows("events all --where host=host0").len().to_string()],
+        *scratch.rows("hosts event_count --where host=host0")
+    );
+    assert_eq!(scratch.rows("diagnostics host --where kind=rejected"), ["empty"]);
+}
+
+#[test]
+fn migrating_format_1_adds_columns_and_changes_no_value() {
+    let scratch = fixture(1);
+    let tables: Vec<_> = globbed(&scratch, "lake").into_keys().collect();
+    let rows = || tables.iter().map(|table| scratch.sorted_rows("lake", table)).collect::<Vec<_>>();
+    let before = rows();
+    assert!(scratch.succeed(&["verify"]).contains("run `xlake migrate`"));
+    let migration = scratch.json(&["migrate"]);
+    assert!(migration["from_format_version"] == 1 && migration["files_rewritten"].as_u64() > Some(0));
+    assert!(rows() == before && scratch.manifest()["format_version"] == 2);
+    assert!(!scratch.succeed(&["verify"]).contains("migrate") && scratch.json(&["migrate"])["files_rewritten"] == 0);
+    scratch.assert_glob_is_exact();
+}
+
+#[test]
+fn a_file_of_events_gains_a_column_and_keeps_its_maps() {
+    let scratch = fixture(1);
+    let without_parent = |row: serde_json::Value| {
+        row.as_object().unwrap().clone().into_iter().filter(|(name, _)| name != "parent_id").collect::<Vec<_>>()
+    };
+    let events = || {
+        scratch.json(&["show", "events"]).as_array().unwrap().iter().cloned().map(without_parent).collect::<Vec<_>>()
+    };
+    let (before, path) =
+        (events(), scratch.path(&format!("lake/events/{}", scratch.files("lake/events").first().unwrap())));
+    let mut batch = ParquetRecordBatchReader::try_new(std::fs::File::open(&path).unwrap(), 1 << 20)
+        .unwrap()
+        .next()
+        .unwrap()
+        .unwrap();
+    batch.remove_column(batch.schema().index_of("parent_id").unwrap());
+    let mut writer = ArrowWriter::try_new(std::fs::File::create(&path).unwrap(), batch.schema(), None).unwrap();
+    writer.write(&batch).and_then(|()| writer.close()).unwrap();
+    scratch.succeed(&["migrate"]);
+    assert!(
+        events() == before && globbed(&scratch, "lake")["events"].iter().all(|row| row.contains("parent_id: null"))
+    );
+    scratch.succeed(&["forget", "--all", "--events-only"]);
+    assert!(events().is_empty());
+}
