@@ -72,7 +72,8 @@ impl Home {
         let lists = map_concurrently(folders, |folder| {
             let mut paths = Vec::new();
             bucket.list(&format!("{prefix}{folder}"), |key, _| {
-                Ok(paths.extend(key.strip_prefix(prefix).map(String::from)))
+                paths.extend(key.strip_prefix(prefix).map(String::from));
+                Ok(())
             })?;
             Ok(paths)
         });

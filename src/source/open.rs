@@ -8,8 +8,8 @@ use super::store::{Object, Spool};
 use super::unpack::unpack;
 use super::{Origin, Rejection, Source, walk};
 use crate::error::{BadInput, Error, Result};
-use crate::flow::Context;
-use crate::flow::wait_for;
+use crate::flow::{Context, wait_for};
+use crate::hlo;
 use crate::xspace::Data;
 
 impl Source {
@@ -78,6 +78,8 @@ impl Source {
     }
 }
 
+/// A program that was saved by itself becomes a profile that holds nothing else.
 pub(super) fn as_xspace(stored: Data, memory_limit: usize) -> Result<Data> {
-    unpack(stored, memory_limit)
+    let data = unpack(stored, memory_limit)?;
+    Ok(hlo::as_xspace(&data)?.unwrap_or(data))
 }

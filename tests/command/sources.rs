@@ -58,24 +58,16 @@ fn planned(scratch: &Scratch, flags: &[&str]) -> Vec<String> {
 #[test]
 fn archives_are_read_like_folders_whatever_their_names() {
     let scratch = Scratch::new();
-    let members = |content| {
-        [("a", profile(content)), ("b", gzip(&profile(content + 1)))]
-            .map(|(host, bytes)| (format!("run/{SESSION}_05/{host}.xplane.pb"), bytes))
+    let [a, b] = ["a", "b"].map(|host| format!("run/{SESSION}_05/{host}.xplane.pb"));
+    let packed = |content, is_zip| {
+        let members: [(&str, &[u8]); 3] =
+            [(&a, &profile(content)), (&b, &gzip(&profile(content + 1))), ("run/a.op_stats.pb", b"x")];
+        if is_zip { zip(&members) } else { tar(&members) }
     };
-    let packed = |content, pack: fn(&[(&str, &[u8])]) -> Vec<u8>| {
-        let members = members(content);
-        pack(
-            &members
-                .iter()
-                .map(|(name, bytes)| (&**name, &bytes[..]))
-                .chain([("run/a.op_stats.pb", &b"x"[..])])
-                .collect::<Vec<_>>(),
-        )
-    };
-    scratch.write("logs/one.tar", &packed(10, tar));
-    scratch.write("logs/two.tgz", &gzip(&packed(20, tar)));
-    scratch.write("logs/three.zip", &packed(30, zip));
-    scratch.write("logs/four.xplane.pb", &packed(40, zip));
+    scratch.write("logs/one.tar", &packed(10, false));
+    scratch.write("logs/two.tgz", &gzip(&packed(20, false)));
+    scratch.write("logs/three.zip", &packed(30, true));
+    scratch.write("logs/four.xplane.pb", &packed(40, true));
     scratch.write("logs/data.tar", &tar(&[("cat.jpg", b"x")]));
     let inputs = scratch.files("logs");
     scratch.ingest(&[]);

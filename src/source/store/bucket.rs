@@ -15,6 +15,7 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::sync::Semaphore;
 
 use super::connect::{connect, retries};
+use super::odd_keys;
 use crate::error::{Error, Result};
 use crate::flow::stop;
 
@@ -116,6 +117,10 @@ impl Bucket {
         match got {
             Ok((now, bytes)) if is_same(&now) && bytes.len() as u64 == range.end - range.start => Ok(bytes),
             Ok(_) => Err(Error::still_changing()),
+            Err(Failure::NotFound { .. } | Failure::PermissionDenied { .. }) if key.contains(odd_keys::MARK) => {
+                let cause = "its name has a control character, or a part that is empty, `.` or `..`";
+                Err(Error::bad_input(cause, None, "copy it to a plain name"))
+            }
             // The library's message differs from run to run, which would make the rejection new each time.
             Err(Failure::NotFound { .. }) => Err(Error::unreadable("it is gone", None)),
             Err(Failure::PermissionDenied { .. }) => Err(Error::unreadable("the bucket denies access to it", None)),
@@ -209,7 +214,6 @@ impl Bucket {
     fn failure(&self, action: &str, key: &str, error: Failure) -> Error {
         let advice = match error {
             _ if stop::check().is_err() => return Error::Interrupted,
-            Failure::InvalidPath { .. } => "rename that object, or give prefixes that leave it out",
             Failure::PermissionDenied { .. } | Failure::Unauthenticated { .. } => {
                 "check the credentials and their rights"
             }

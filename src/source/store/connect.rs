@@ -11,6 +11,8 @@ use object_store::azure::{AzureConfigKey as Azure, MicrosoftAzureBuilder};
 use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey as Google};
 use object_store::{ClientConfigKey, ObjectStore, Result, RetryConfig};
 
+use super::odd_keys::Connector;
+
 /// Plain HTTP is used only for an endpoint that the user wrote so.
 const ALLOW_HTTP: ClientConfigKey = ClientConfigKey::AllowHttp;
 
@@ -21,9 +23,9 @@ pub fn retries() -> usize {
 pub fn connect(url: &str) -> Result<Arc<dyn ObjectStore>> {
     let retry = RetryConfig { max_retries: retries(), retry_timeout: Duration::from_secs(180), ..Default::default() };
     Ok(match url.as_bytes()[0] {
-        b's' => Arc::new(amazon().with_url(url).with_retry(retry).build()?),
-        b'g' => Arc::new(google().with_url(url).with_retry(retry).build()?),
-        _ => Arc::new(azure().with_url(url).with_retry(retry).build()?),
+        b's' => Arc::new(amazon().with_url(url).with_retry(retry).with_http_connector(Connector).build()?),
+        b'g' => Arc::new(google().with_url(url).with_retry(retry).with_http_connector(Connector).build()?),
+        _ => Arc::new(azure().with_url(url).with_retry(retry).with_http_connector(Connector).build()?),
     })
 }
 

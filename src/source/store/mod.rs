@@ -4,6 +4,7 @@ mod bucket;
 mod connect;
 mod location;
 mod object;
+mod odd_keys;
 
 use std::sync::Mutex;
 

@@ -237,6 +237,17 @@ fn a_killed_writers_lease_lapses_and_its_late_manifest_is_refused() {
 }
 
 #[test]
+fn an_object_with_an_odd_name_does_not_fail_the_listing() {
+    let (scratch, bucket) = start();
+    ["logs/good/h.xplane.pb", "logs//checkpoint", "logs/odd//h.xplane.pb"]
+        .iter()
+        .for_each(|key| bucket.put(key, &profile(1, 1)));
+    let outcome = Outcome::of(&mut bucket.command(&scratch, &INGEST));
+    assert!(outcome.status == 3 && outcome.stderr.contains("copy it to a plain name"), "{}", outcome.stderr);
+    assert_eq!(tables(&bucket, &scratch)["hosts"].len(), 1);
+}
+
+#[test]
 fn a_store_that_ignores_conditions_is_refused() {
     let (scratch, bucket) = start();
     bucket.put(&path("a", 1, "h0"), &profile(1, 1));

@@ -1,0 +1,76 @@
+//! object_store fails a whole listing at a key such as `a//b`, and old buckets have those. Here they are marked instead.
+
+use std::sync::LazyLock;
+
+use futures::future::BoxFuture;
+use object_store::ClientOptions;
+use object_store::client::{
+    HttpClient, HttpConnector, HttpError, HttpRequest, HttpResponse, HttpService, ReqwestConnector,
+};
+use regex_lite::Regex;
+
+/// Stands in a key for what object_store cannot address.
+pub const MARK: &str = "\u{fffd}";
+
+#[derive(Debug)]
+pub struct Connector;
+
+#[derive(Debug)]
+struct Service(HttpClient);
+
+impl HttpConnector for Connector {
+    fn connect(&self, options: &ClientOptions) -> object_store::Result<HttpClient> {
+        Ok(HttpClient::new(Service(ReqwestConnector::default().connect(options)?)))
+    }
+}
+
+impl HttpService for Service {
+    fn call<'a: 'b, 'b>(&'a self, request: HttpRequest) -> BoxFuture<'b, Result<HttpResponse, HttpError>>
+    where
+        Self: 'b,
+    {
+        let mut query = request.uri().query().unwrap_or_default().split('&');
+        let is_listing = query.any(|pair| matches!(pair, "list-type=2" | "comp=list"));
+        Box::pin(async move {
+            let (head, mut body) = self.0.execute(request).await?.into_parts();
+            if is_listing {
+                body = marked(&String::from_utf8_lossy(&body.bytes().await?)).into();
+            }
+            Ok(HttpResponse::from_parts(head, body))
+        })
+    }
+}
+
+fn marked(listing: &str) -> String {
+    static CONTROL: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?i)[\x00-\x1f\x7f]|&#0*([12]?\d|3[01]|127);|&#x0*(1?[\da-f]|7f);").expect("the pattern is tested")
+    });
+    let mut marked = String::with_capacity(listing.len());
+    for element in listing.split_inclusive('<') {
+        let Some((tag @ ("Key" | "Name"), rest)) = element.split_once('>') else {
+            marked += element;
+            continue;
+        };
+        let may_hold_control = rest.contains(|character: char| character == '&' || character.is_ascii_control());
+        let rest = if may_hold_control { CONTROL.replace_all(rest, MARK) } else { rest.into() };
+        let parts = rest.split('/').map(|part| match part {
+            "" | "." | ".." => MARK.to_owned(),
+            ".<" | "..<" => format!("{MARK}<"),
+            part => part.to_owned(),
+        });
+        marked += &format!("{tag}>{}", parts.collect::<Vec<_>>().join("/"));
+    }
+    marked
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_cannot_be_addressed_is_marked() {
+        let ordinary = "<Key>a/b &amp; c&#39;/</Key>\n<Next>a//b</Next>";
+        assert_eq!(marked(ordinary), ordinary);
+        assert_eq!(marked("<Key>a//./b\t&#x0D;&#10;/..</Key>").replace(MARK, "?"), "<Key>a/?/?/b???/?</Key>");
+    }
+}
