@@ -46,6 +46,15 @@ RULES = {
     "the op profile counts each op once": """
         SELECT capture_id, placement, sum(self_ps) FROM op_profile GROUP BY ALL
         EXCEPT SELECT capture_id, placement, sum(self_ps) FROM op_metrics GROUP BY ALL""",
+    "a program's buffers add up to its peak": """
+        SELECT capture_id, program_id, peak_memory_bytes FROM hlo_modules WHERE peak_memory_bytes > 0
+        EXCEPT SELECT capture_id, program_id, sum(peak_bytes) FROM hlo_buffers WHERE memory_space = 0 GROUP BY ALL""",
+    "an op of an embedded program has its instruction": """
+        FROM hlo_stats ANTI JOIN hlo_instructions USING (capture_id, program_id, program_fingerprint, hlo_op)
+        WHERE program_fingerprint IS NOT NULL""",
+    "the roofline counts each flop once": """
+        SELECT capture_id, placement, sum(flops) FROM roofline GROUP BY ALL
+        EXCEPT SELECT capture_id, placement, sum(flops) FROM op_metrics GROUP BY ALL""",
     "a run is no busier than it is long": "FROM module_runs WHERE busy_ps NOT BETWEEN 0 AND duration_ps",
     "a collective is no more exposed than it is long": "FROM collectives WHERE exposed_ps NOT BETWEEN 0 AND duration_ps",
     "self time lies within total time": "FROM op_metrics WHERE self_ps NOT BETWEEN 0 AND total_ps",

@@ -28,7 +28,7 @@ def run(*command, feed=None):
 
 def first_lines(svg, is_op):
     groups = ElementTree.fromstring(svg).iter(f"{SVG}g")
-    return sorted(group.find(f"{SVG}text").text for group in groups if is_op(group.get("class", "")))
+    return sorted(group.find(f".//{SVG}text").text for group in groups if is_op(group.get("class", "")))
 
 
 def check_pictures(xlake, path):

@@ -8,7 +8,7 @@ use hashbrown::HashTable;
 use prost::Message;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::cost::{Cost, Total, is_elementwise};
+use super::cost::{Cost, Total, is_elementwise, json_number};
 use super::memory::Memory;
 use super::proto;
 use super::shape::Shape;
@@ -178,10 +178,21 @@ impl Program {
         (&*of.opcode == "custom-call").then(|| Some(self.details(of)?.custom_call_target))?
     }
 
+    fn backend_config(&self, of: &Instruction) -> Option<serde_json::Value> {
+        serde_json::from_slice(&self.details(of)?.backend_config).ok()
+    }
+
     /// Of a loop, if the compiler worked it out.
     pub fn trip_count(&self, of: &Instruction) -> Option<u64> {
-        let config = (&*of.opcode == "while").then(|| self.details(of))??.backend_config;
-        super::cost::json_number(&serde_json::from_slice::<serde_json::Value>(&config).ok()?["known_trip_count"]["n"])
+        json_number(&(&*of.opcode == "while").then(|| self.backend_config(of))??["known_trip_count"]["n"])
+    }
+
+    /// The most that it takes of a memory space while it runs, beside its buffers.
+    pub fn scoped_bytes(&self, of: &Instruction, space: i64) -> Option<u64> {
+        let config = self.backend_config(of)?;
+        let uses = config["used_scoped_memory_configs"].as_array()?.iter();
+        let in_space = uses.filter(|used| json_number(&used["memory_space"]) == u64::try_from(space).ok());
+        in_space.filter_map(|used| json_number(&used["size"])).max().filter(|bytes| *bytes > 0)
     }
 
     /// The call stack that it was traced from, innermost first.

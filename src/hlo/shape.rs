@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::proto;
-use super::text::joined;
+use super::text::{counted, joined};
 
 const TUPLE: i32 = 13;
 
@@ -44,8 +44,9 @@ impl Shape {
             let list = |text: fn(&Self) -> &String| format!("({})", joined(new.parts.iter().map(text), ", "));
             let has_layout = new.parts.iter().any(|part| !part.layout.is_empty());
             let layout = if has_layout { list(|part| &part.layout) } else { String::new() };
+            let text = format!("({})", counted(new.parts.iter().map(|part| &part.text)));
             let bytes = new.parts.iter().try_fold(0_u64, |sum, part| sum.checked_add(part.bytes?));
-            return Self { plain: list(|part| &part.plain), text: list(|part| &part.text), layout, bytes, ..new };
+            return Self { plain: list(|part| &part.plain), text, layout, bytes, ..new };
         }
         let sizes = new.dimensions.iter().enumerate().map(|(axis, size)| match shape.is_bound.get(axis) {
             _ if *size < 0 => "?".into(),

@@ -5,13 +5,15 @@ use std::collections::BTreeMap;
 use serde_json::{Map, Value, json};
 
 use super::Tool;
-use super::op_profile::source_info;
+use super::op_profile::{source_info, stack};
 use crate::hlo::Program;
 use crate::hlo::memory::{Allocation, Buffer, Change, Kind, MAIN_MEMORY, Memory, Space};
 use crate::hlo::text::joined;
 
 /// Smaller buffers are shown as one.
 const SMALL_BYTES: u64 = 16 << 10;
+/// A TPU's on-chip memory, of which an op can take some for as long as it runs.
+const VMEM: i64 = 1;
 const COLOURS: [&str; 8] = ["#4e79a7", "#f28e2b", "#59a14f", "#e15759", "#76b7b2", "#edc948", "#b07aa1", "#9c755f"];
 
 fn mebibytes(bytes: impl Into<u128>) -> f64 {
@@ -55,6 +57,9 @@ impl Viewer<'_> {
         let span = |(at, (start, limit)): (&usize, &(usize, usize))| {
             (memory.buffers[*at].id.to_string(), json!({ "start": start, "limit": limit }))
         };
+        let scoped = program.instructions.iter().rev().filter(|_| self.number == VMEM);
+        let scoped = scoped.filter_map(|op| Some((program.scoped_bytes(op, VMEM)?, &*op.name)));
+        let scoped = scoped.max_by_key(|(bytes, _)| *bytes).unwrap_or_default();
         json!({
             "heapSizes": Vec::from_iter(before().map(|bytes| with_permanent(bytes.0))),
             "unpaddedHeapSizes": Vec::from_iter(before().map(|bytes| with_permanent(bytes.1))),
@@ -72,9 +77,11 @@ impl Viewer<'_> {
             "entryComputationParametersMib": allocated(|allocation| allocation.kind == Kind::Parameter),
             "nonReusableMib": allocated(|allocation| !is_reusable(allocation)),
             "maybeLiveOutMib": allocated(|allocation| allocation.is_output),
-            "totalBufferAllocationMib": allocated(|_| true),
-            "indefiniteBufferAllocationMib": allocated(|allocation| allocation.kind != Kind::Temporary),
+            "totalBufferAllocationMib": allocated(|allocation| allocation.kind != Kind::ThreadLocal),
+            "indefiniteBufferAllocationMib": allocated(|allocation| !matches!(allocation.kind, Kind::Temporary | Kind::ThreadLocal)),
             "indefiniteLifetimes": Vec::from_iter(self.allocations().filter(|allocation| allocation.kind != Kind::Temporary).map(|allocation| self.allocation(allocation))),
+            "maxScopedVmemAllocationMib": mebibytes(scoped.0),
+            "maxScopedVmemInstructionName": scoped.1,
             "bufferBlocks": self.blocks(&spans),
         })
     }
@@ -102,6 +109,8 @@ impl Viewer<'_> {
         });
         if let Some(owner) = owner.filter(|owner| self.program.source(owner).is_some()) {
             fields["sourceInfo"] = source_info(self.program, owner);
+            // Only the op profile ends its last frame with a line break.
+            fields["sourceInfo"]["stackFrame"] = stack(self.program, owner).trim_end().into();
         }
         (format!("{}{index}", owner.map_or("", |owner| &owner.name)), fields)
     }
@@ -135,21 +144,16 @@ impl Viewer<'_> {
 
     /// For each buffer that took memory: from then until the last of those that share its bytes is freed.
     fn spans(&self) -> BTreeMap<usize, (usize, usize)> {
-        let (mut spans, mut before) = (BTreeMap::new(), 0);
+        let (mut spans, mut holders, mut before) = (BTreeMap::new(), BTreeMap::new(), 0);
         for (at, point) in self.space.points.iter().enumerate() {
-            let shares = self.memory.buffers[point.buffer].shares;
-            match point.change {
-                Change::Free => {
-                    let ended = [
-                        shares.map(|_| point.buffer),
-                        (point.heap_bytes < before).then(|| shares.unwrap_or(point.buffer)),
-                    ];
-                    for buffer in ended.into_iter().flatten() {
-                        spans.entry(buffer).and_modify(|span: &mut (_, _)| span.1 = at);
-                    }
-                }
-                Change::Share if point.heap_bytes == before => {}
-                _ => drop(spans.insert(point.buffer, (at, self.space.points.len() - 1))),
+            let bytes = self.memory.buffers[point.buffer].shares.unwrap_or(point.buffer);
+            if point.change == Change::Allocate || point.heap_bytes > before {
+                spans.insert(point.buffer, (at, self.space.points.len() - 1));
+                holders.insert(bytes, point.buffer);
+            } else if point.heap_bytes < before
+                && let Some(span) = holders.get(&bytes).and_then(|holder| spans.get_mut(holder))
+            {
+                span.1 = at;
             }
             before = point.heap_bytes;
         }
@@ -194,7 +198,7 @@ impl Viewer<'_> {
             let (kind, size, steps) = (group(allocation), allocation.size as f64, self.space.points.len());
             blocks.push(json!({ "logicalBufferId": -1, "name": kind, "offset": base, "size": size, "startStep": 0, "endStep": steps, "category": kind, "color": "#ffffff" }));
             let drawn = spans.range(allocation.buffers.clone()).map(|(at, span)| (&self.memory.buffers[*at], span));
-            for (buffer, &(start, end)) in drawn.filter(|(buffer, _)| buffer.shares.is_none()) {
+            for (buffer, &(start, end)) in drawn {
                 let (name, mut block) = self.describe(buffer);
                 (block["name"], block["category"], block["color"]) =
                     (name.into(), kind.into(), COLOURS[blocks.len() % COLOURS.len()].into());

@@ -38,7 +38,7 @@ fn node(analysis: &Analysis, node: &Node, whole_ps: i128) -> Value {
     let program = node.op.program_id.zip(node.op.program_fingerprint).and_then(|key| analysis.programs.get(&key));
     let compiled = program.and_then(|(_, program)| Some((&**program, program.position(&node.op.name)?)));
     let children: Vec<_> = match compiled.filter(|_| node.level == Level::Op) {
-        Some((program, at)) => fused(analysis, node.op, program, at, 0),
+        Some((program, at)) => fused(analysis, program, at, 0),
         None => node.children.iter().map(|child| self::node(analysis, child, whole_ps)).collect(),
     };
     let (name, occurrences) = match (node.level, node.op.program_id) {
@@ -58,24 +58,23 @@ fn node(analysis: &Analysis, node: &Node, whole_ps: i128) -> Value {
     object
 }
 
-/// The instructions inside a fusion, which have no time of their own.
-fn fused(analysis: &Analysis, ran: &Op, program: &Program, fusion: usize, nesting: usize) -> Vec<Value> {
+/// The instructions inside a fusion, which have no time of their own. XProf counts each as one occurrence.
+fn fused(analysis: &Analysis, program: &Program, fusion: usize, nesting: usize) -> Vec<Value> {
     let inner = program.instructions[fusion].fused().map(|inner| &program.computations[inner]);
     let inner = inner.filter(|inner| inner.caller == Some(fusion) && nesting < MAX_NESTING);
     let members = inner.into_iter().flat_map(|inner| inner.instructions.clone());
     let child = |at: usize| {
-        let (member, children) = (&program.instructions[at], fused(analysis, ran, program, at, nesting + 1));
+        let (member, children) = (&program.instructions[at], fused(analysis, program, at, nesting + 1));
         let (category, hlo_text) = (Some(member.category().into()), Some(program.instruction_text(member, Style::OP)));
-        let mut op = Op { category, hlo_text, program_id: ran.program_id, ..Op::default() };
-        op.set_framework_op(&member.framework_op());
-        let mut xla = instruction(&op);
+        let mut xla = instruction(&Op { category, hlo_text, ..Op::default() });
+        xla["provenance"] = format!("{}:{}", member.origin.op_name, member.origin.op_type).into();
         xla["sourceInfo"] = source_info(program, member);
-        json!({ "name": member.name, "metrics": metrics(analysis, &Metrics::NONE, 0), "numChildren": children.len(), "children": children, "xla": xla })
+        json!({ "name": member.name, "metrics": metrics(analysis, &Metrics { occurrences: 1, ..Metrics::NONE }, 0), "numChildren": children.len(), "children": children, "xla": xla })
     };
     members.filter(|at| !matches!(&*program.instructions[*at].opcode, "parameter" | "tuple")).map(child).collect()
 }
 
-fn stack(program: &Program, of: &Instruction) -> String {
+pub(super) fn stack(program: &Program, of: &Instruction) -> String {
     let frames = program.stack(of).filter(|frame| frame.function.is_some());
     frames.map(|frame| format!("{frame}:{}\n", frame.column)).collect()
 }

@@ -2,15 +2,12 @@
 
 use std::fmt::Write;
 
-use super::label::shortened;
 use super::{Edge, Node, Picture, View};
 use crate::hlo::text::joined;
 
-const MAX_TITLE: usize = 200;
-
 impl View<'_> {
     pub fn dot(&self) -> String {
-        let title = quoted(&[shortened(&self.title(), MAX_TITLE), self.legend().into()]);
+        let title = quoted(&[self.title(), self.legend().into()]);
         let mut text = format!("digraph hlo {{\n  label={title}; labelloc=t; fontname=Helvetica; compound=true;\n");
         text += "  node [shape=box, fontname=Helvetica, fontsize=11];\n  edge [color=\"#667085\", fontname=Helvetica, fontsize=9];\n";
         write_picture(&mut text, &self.picture());
@@ -27,12 +24,14 @@ fn quoted(lines: &[String]) -> String {
 fn write_picture(text: &mut String, picture: &Picture) {
     for Node { op, label, inside, .. } in &picture.nodes {
         let style = format!("\"rounded,filled{}\"", if label.is_cut { ",dashed" } else { "" });
+        // Edges would be lost on a strong colour.
+        let opacity = if inside.is_some() { "70" } else { "" };
         let attributes = [
             ("label", quoted(&label.lines)),
             ("tooltip", quoted(&label.details)),
             ("style", style),
-            ("fillcolor", format!("\"{}\"", label.fill)),
-            ("fontcolor", if label.is_dark { "white" } else { "black" }.into()),
+            ("fillcolor", format!("\"{}{opacity}\"", label.fill)),
+            ("fontcolor", if label.is_dark && inside.is_none() { "white" } else { "black" }.into()),
             ("penwidth", if label.is_focus { "3" } else { "1" }.into()),
         ];
         let attributes = attributes.map(|(name, value)| format!("{name}={value}"));

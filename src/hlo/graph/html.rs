@@ -1,10 +1,9 @@
 //! A picture as one page that needs nothing else, to pan, zoom and search in.
 
 use super::View;
-use super::label::{duration, shortened};
+use super::label::duration;
 use super::svg::escaped;
 
-const MAX_TITLE: usize = 200;
 const SLOWEST_OPS: usize = 15;
 
 impl View<'_> {
@@ -25,7 +24,7 @@ impl View<'_> {
         } else {
             format!("<h2>Slowest ops</h2>{}", buttons.collect::<String>())
         };
-        let (title, svg) = (escaped(&shortened(&self.title(), MAX_TITLE)), self.svg_of(&picture));
+        let (title, svg) = (escaped(&self.title()), self.svg_of(&picture));
         let (style, script) = (include_str!("page.css"), include_str!("page.js"));
         format!(
             r#"<!doctype html>

@@ -2,12 +2,12 @@
 
 use super::{Measured, View};
 use crate::hlo::program::Instruction;
-use crate::hlo::text::{Style, joined};
+use crate::hlo::text::Style;
 
 const MAX_LINE: usize = 44;
 /// Graphviz refuses a string of 16 KiB. `xlake hlo text` has the rest.
 const MAX_DETAILS: usize = 1500;
-const MAX_NUMBERS: usize = 4;
+const MAX_LISTED: usize = 4;
 /// From no time to the longest.
 const HEAT: [[f64; 3]; 4] = [[255.0, 250.0, 225.0], [254.0, 204.0, 110.0], [246.0, 130.0, 70.0], [200.0, 30.0, 40.0]];
 
@@ -50,16 +50,14 @@ impl Label {
         let mut lines =
             vec![op.name.to_string(), format!("{}{}", kind.trim_end(), if is_root { ", root" } else { "" })];
         lines.push(shortened(&op.shape.plain, MAX_LINE));
-        lines.extend(numbers.iter().take(MAX_NUMBERS).map(|(number, constant)| {
+        lines.extend(numbers.iter().take(MAX_LISTED).map(|(number, constant)| {
             format!("operand {number} = {}", program.constant_text(constant).unwrap_or(constant.name.to_string()))
         }));
-        lines.extend(
-            (numbers.len() > MAX_NUMBERS).then(|| format!("and {} more constants", numbers.len() - MAX_NUMBERS)),
-        );
-        let callees = op.callees.iter().map(|callee| &program.computations[*callee].name);
-        lines.extend(
-            (op.fused().is_none() && !op.callees.is_empty()).then(|| format!("calls {}", joined(callees, ", "))),
-        );
+        lines
+            .extend((numbers.len() > MAX_LISTED).then(|| format!("and {} more constants", numbers.len() - MAX_LISTED)));
+        let callees = op.callees.iter().filter(|_| op.fused().is_none()).take(MAX_LISTED);
+        lines.extend(callees.map(|callee| format!("calls {}", program.computations[*callee].name)));
+        lines.extend((op.callees.len() > MAX_LISTED).then(|| format!("and {} more", op.callees.len() - MAX_LISTED)));
         let source = program.source(op).filter(|_| program.fusion_parent(op).is_none());
         lines.extend(
             source.map(|frame| format!("{}:{}", frame.file.rsplit(['/', '\\']).next().unwrap_or_default(), frame.line)),

@@ -13,6 +13,7 @@ use super::program::{Instruction, Program};
 
 /// Fusions inside more fusions than this stay closed. XLA nests two or three.
 const MAX_NESTING: usize = 8;
+const MAX_TITLE: usize = 200;
 
 #[derive(Clone, Copy)]
 pub enum Scope {
@@ -93,12 +94,13 @@ impl View<'_> {
 
     fn title(&self) -> String {
         let computation = &self.program.computations[self.computation()].name;
-        match self.scope {
+        let title = match self.scope {
             Scope::Around { op, depth } => {
                 format!("{}: within {depth} of {} in {computation}", self.name, self.program.instructions[op].name)
             }
             _ => format!("{}: {computation}", self.name),
-        }
+        };
+        label::shortened(&title, MAX_TITLE)
     }
 
     fn legend(&self) -> &'static str {

@@ -2,7 +2,9 @@
 
 use std::fmt::Write;
 
-use super::label::{Label, shortened};
+use foldhash::HashMap;
+
+use super::label::Label;
 use super::layout::{Block, Layout};
 use super::{Edge, Node, Picture, View};
 
@@ -12,13 +14,13 @@ const LINE_HEIGHT: f64 = 15.0;
 const PADDING: f64 = 7.0;
 /// Around the ops of an open fusion, and around the whole.
 const MARGIN: f64 = 16.0;
+const RIM: f64 = 5.0;
 const HEADING_HEIGHT: f64 = 56.0;
-const MAX_TITLE: usize = 200;
 
 const STYLE: &str = "text{font:12px 'DejaVu Sans Mono',Menlo,Consolas,monospace;text-anchor:middle;fill:#101828}\
     .name{font-weight:bold}.dark>text{fill:#fff}.heading{text-anchor:start}.operand{font-size:9px;text-anchor:start;fill:#475467}\
     .op>rect{stroke:#667085}.cut>rect{stroke-dasharray:5 3}.focus>rect{stroke:#1849d6;stroke-width:3.5}\
-    .edge{fill:none;stroke:#667085}.end{marker-end:url(#arrow)}";
+    .op>.well{fill:#fff;fill-opacity:.88;stroke:none}.edge{fill:none;stroke:#667085}.end{marker-end:url(#arrow)}";
 
 struct Arranged<'a> {
     picture: &'a Picture,
@@ -46,8 +48,7 @@ impl View<'_> {
     }
 
     pub(super) fn svg_of(&self, picture: &Picture) -> String {
-        let (arranged, title, legend) =
-            (Arranged::new(picture, false), shortened(&self.title(), MAX_TITLE), self.legend());
+        let (arranged, title, legend) = (Arranged::new(picture, false), self.title(), self.legend());
         let width = (arranged.layout.width.max(text_width(&title)).max(text_width(legend)) + 2.0 * MARGIN).ceil();
         let height = (arranged.layout.height + HEADING_HEIGHT + MARGIN).ceil();
         let mut svg = format!(
@@ -70,9 +71,9 @@ impl<'a> Arranged<'a> {
             picture.nodes.iter().map(|node| node.inside.as_ref().map(|inside| Self::new(inside, true))).collect();
         let block = |(node, inside): (&Node, &Option<Self>)| {
             let width = node.label.lines.iter().map(|line| text_width(line)).fold(0.0, f64::max) + 2.0 * PADDING;
-            let (inner_width, inner_height) = inside
-                .as_ref()
-                .map_or((0.0, 0.0), |inside| (inside.layout.width + 2.0 * MARGIN, inside.layout.height + MARGIN));
+            let (inner_width, inner_height) = inside.as_ref().map_or((0.0, 0.0), |inside| {
+                (inside.layout.width + 2.0 * MARGIN, inside.layout.height + MARGIN + PADDING)
+            });
             // Edges from outside come straight down to a fusion's parameters.
             Block {
                 width: width.max(inner_width),
@@ -81,8 +82,19 @@ impl<'a> Arranged<'a> {
             }
         };
         let blocks: Vec<_> = picture.nodes.iter().zip(&insides).map(block).collect();
-        let layout = Layout::new(&blocks, &Vec::from_iter(picture.edges.iter().map(|edge| (edge.from, edge.to))));
+        // The operands of an open fusion start out in the order of its parameters.
+        let ports: Vec<_> = insides.iter().map(|inside| inside.as_ref().map(Self::ports).unwrap_or_default()).collect();
+        let (port, mut edges) =
+            (|edge: &Edge| ports[edge.to].get(&edge.operand).copied().unwrap_or(0.0), Vec::from_iter(&picture.edges));
+        edges.sort_by(|a, b| a.to.cmp(&b.to).then(port(a).total_cmp(&port(b))));
+        let layout = Layout::new(&blocks, &Vec::from_iter(edges.iter().map(|edge| (edge.from, edge.to))));
         Self { picture, blocks, layout, insides }
+    }
+
+    /// How far each parameter is to the right of the centre, by its number.
+    fn ports(&self) -> HashMap<usize, f64> {
+        let parameters = self.picture.parameters().into_iter();
+        parameters.map(|(number, at)| (number, self.layout.cells[at].centre - self.layout.width / 2.0)).collect()
     }
 
     fn top(&self, cell: usize) -> f64 {
@@ -110,6 +122,15 @@ impl<'a> Arranged<'a> {
             r#"<rect x="{left:.1}" y="{top:.1}" width="{width:.1}" height="{height:.1}" rx="6" fill="{}"/>"#,
             label.fill
         );
+        if self.insides[at].is_some() {
+            // Edges would be lost on a strong colour.
+            let (x, y, width, height) =
+                (left + RIM, top + RIM, width - 2.0 * RIM, height - caption_height(label) - RIM / 2.0);
+            let _ = write!(
+                svg,
+                r#"<rect class="well" x="{x:.1}" y="{y:.1}" width="{width:.1}" height="{height:.1}" rx="3"/>"#
+            );
+        }
         for (number, line) in label.lines.iter().enumerate() {
             let base = top + height - caption_height(label) + PADDING + (number as f64 + 0.78) * LINE_HEIGHT;
             let class = if number == 0 { r#" class="name""# } else { "" };
@@ -147,12 +168,9 @@ impl<'a> Arranged<'a> {
         let mut edges: Vec<_> =
             edges.iter().map(|edge| (edge, self.leaving(self.layout.branch(edge.from, to)))).collect();
         edges.sort_by(|(_, (_, a)), (_, (_, b))| a.0.total_cmp(&b.0));
-        let (inside, count) =
-            (self.insides[to].as_ref().map(|inside| (inside, inside.picture.parameters())), edges.len());
+        let (ports, count) = (self.insides[to].as_ref().map(Self::ports).unwrap_or_default(), edges.len());
         for (place, (edge, (path, start))) in edges.into_iter().enumerate() {
-            let parameter = inside.as_ref().and_then(|(inside, places)| {
-                Some(inside.layout.cells[*places.get(&edge.operand)?].centre - inside.layout.width / 2.0)
-            });
+            let parameter = ports.get(&edge.operand).copied();
             let x = centre + parameter.unwrap_or(width * ((place + 1) as f64 / (count + 1) as f64 - 0.5));
             let (bend, end) = (curve(start, (x, top - PADDING)), top + parameter.map_or(0.0, |_| MARGIN));
             let [from, to] = [edge.from, to].map(|at| self.picture.nodes[at].op);

@@ -30,6 +30,14 @@ pub fn joined(items: impl IntoIterator<Item = impl Display>, separator: &str) ->
     text
 }
 
+/// With the position of every fifth item, as XLA writes operands and tuples.
+pub(super) fn counted(items: impl Iterator<Item = impl Display>) -> String {
+    let item = |(at, item): (usize, _)| {
+        if at > 0 && at % 5 == 0 { format!("/*index={at}*/{item}") } else { format!("{item}") }
+    };
+    joined(items.enumerate().map(item), ", ")
+}
+
 fn braced(items: impl IntoIterator<Item = impl Display>) -> String {
     format!("{{{}}}", joined(items, ","))
 }
@@ -83,7 +91,7 @@ impl Program {
         let inside = match &*op.opcode {
             "parameter" => op.number.to_string(),
             "constant" => self.constant_text(op).unwrap_or("{...}".into()),
-            _ => joined(self.operands(op).map(operand), ", "),
+            _ => counted(self.operands(op).map(operand)),
         };
         let mut text = format!("%{} = {} {}({inside})", op.name, op.shape.text, op.opcode);
         for (name, value) in self.attributes(op, style) {
