@@ -1,5 +1,7 @@
 //! Pipelines: which tables to write, and the options of their stages.
 
+pub mod rollup;
+
 use std::collections::BTreeMap;
 use std::io::Read;
 use std::ops::Range;
@@ -14,9 +16,13 @@ use crate::stages::options::Options;
 use crate::stages::peaks::PeakRule;
 use crate::stages::state::Part;
 use crate::text;
+use rollup::RollupOptions;
 
-const BUILT_IN: [(&str, &str); 2] =
-    [("all", include_str!("../pipelines/all.toml")), ("tools", include_str!("../pipelines/tools.toml"))];
+const BUILT_IN: [(&str, &str); 3] = [
+    ("all", include_str!("../pipelines/all.toml")),
+    ("tools", include_str!("../pipelines/tools.toml")),
+    ("fleet", include_str!("../pipelines/fleet.toml")),
+];
 /// These say what a lake holds, so every pipeline writes them.
 const BOOKKEEPING: [&str; 5] = ["captures", "sources", "hosts", "labels", "diagnostics"];
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -35,6 +41,8 @@ pub struct Pipeline {
     pub label_patterns: Vec<regex_lite::Regex>,
     /// `None` leaves a capture the rules that it has.
     pub categories: Option<Vec<Rule>>,
+    /// Whether ingest ends with a rollup, and which.
+    pub rollup: Option<RollupOptions>,
     /// Likewise.
     pub devices: Option<Vec<PeakRule>>,
 }
@@ -55,6 +63,7 @@ struct File {
     #[serde(default)]
     label_patterns: Vec<Spanned<String>>,
     categories: Option<Vec<CategoryRule>>,
+    rollup: Option<RollupOptions>,
     devices: Option<Vec<DeviceRule>>,
 }
 
@@ -188,6 +197,7 @@ impl Pipeline {
         let pipeline = Self {
             name: name.to_owned(),
             description: file.description,
+            rollup: file.rollup,
             categories: file.categories.map(|rules| rules.into_iter().map(|rule| rule.check(&mut mistakes)).collect()),
             devices: file.devices.map(|rules| rules.into_iter().map(|rule| rule.check(&mut mistakes)).collect()),
             tables: Table::of_captures().filter(is_chosen).collect(),

@@ -9,12 +9,14 @@ use indicatif::HumanBytes;
 use regex_lite::Regex;
 use serde_json::{Value, json};
 
+use super::fleet::rollup;
 use super::inputs::Inputs;
 use super::running::{Resources, rejections_as_json, report_rejections};
 use super::summary::{self, CAPTURES_SHOWN};
 use super::writing::{self, Monitoring};
 use super::{Common, labels, log, print};
 use crate::error::{Error, Result};
+use crate::fleet::rollup::roll_up;
 use crate::flow::{StageReport, stop};
 use crate::ingest::{CaptureReport, Planned, Report, Request, dry_run, ingest};
 use crate::lake::upkeep::Run;
@@ -26,7 +28,7 @@ use crate::text;
 pub struct Arguments {
     #[command(flatten)]
     inputs: Inputs,
-    /// `all`, `tools` (every table but events), or a TOML file
+    /// `all`, `tools` (every table but events), `fleet` (what rollups need, and the rollup), or a TOML file
     #[arg(long, value_name = "NAME|FILE", default_value = "all")]
     pipeline: String,
     #[command(flatten)]
@@ -78,7 +80,10 @@ pub fn run(arguments: Arguments, common: &Common) -> Result<ExitCode> {
     let mut outcome = once(false).map(drop);
     while outcome.is_ok() {
         outcome = stop::sleep(arguments.interval).and_then(|()| match once(true) {
-            Err(Error::Failed(message)) => Ok(log::error(&message)),
+            Err(Error::Failed(message)) => {
+                log::error(&message);
+                Ok(())
+            }
             outcome => outcome.map(drop),
         });
     }
@@ -115,21 +120,31 @@ fn round(
         Ok(ingest(runtime, &mut lake, &request, listing).await)
     })?;
     run.counts = report.counts();
-    if is_repeat && outcome.is_ok() && !lake.has_changes() && report.ingested.is_empty() && report.rejected.is_empty() {
+    let found_nothing = !lake.has_changes() && report.ingested.is_empty() && report.rejected.is_empty();
+    let rolled_up = outcome.and_then(|()| {
+        let Some(options) = &pipeline.rollup else { return Ok(None) };
+        lake.commit()?;
+        roll_up(&mut lake, options, false, runtime.threads()).map(Some)
+    });
+    if is_repeat && found_nothing && rolled_up.is_ok() && !lake.has_changes() {
         return Ok(ExitCode::SUCCESS);
     }
     let status = report_all_rejections(&report);
-    writing::finish(&mut lake, run, outcome)?;
+    let rolled_up = writing::finish(&mut lake, run, rolled_up)?;
+    rolled_up.iter().for_each(rollup::warn);
     let ((captures, warnings), seconds) = (kept.take(), run.started.elapsed().as_secs_f64());
     let stages = arguments.stats.then(|| runtime.report());
     let printed = if common.json {
         let mut result = json!({ "lake": common.lake.to_string_lossy(), "run_id": lake.writer, "seconds": seconds, "ingested": captures });
         (result["unchanged"], result["relabelled"]) = (json!(report.unchanged), json!(report.relabelled));
         (result["forgotten"], result["stages"]) = (json!(report.forgotten), json!(stages));
+        result["rollup"] = json!(rolled_up);
         print::json(&with_rejections(result, &report))
     } else {
         let stats = stages.map(|stages| format!("\n\n{}", stage_table(&stages))).unwrap_or_default();
-        print::result(&(summary::describe(&report, (&captures, warnings), pipeline, &common.lake, seconds) + &stats))
+        let rollup = rolled_up.map(|report| format!("\n\n{}", rollup::describe(&report))).unwrap_or_default();
+        let summary = summary::describe(&report, (&captures, warnings), pipeline, &common.lake, seconds);
+        print::result(&(summary + &rollup + &stats))
     };
     match printed {
         // The work is done, so its status counts even if nobody reads the summary.

@@ -2,9 +2,11 @@
 
 pub mod diff;
 mod names;
+pub mod rollup;
 mod rows;
 pub mod scratch;
 pub mod selection;
 mod step_times;
+pub mod stragglers;
 
 pub use rows::Rows;

@@ -1,43 +1,78 @@
-//! Reads some columns of some captures.
+//! Reads some columns of some captures. A rollup reads millions of rows, so no text is copied.
 
 use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Float64Type, Int32Type, Int64Type, TimestampMicrosecondType};
+use arrow_array::{Array, BooleanArray, Float64Array, Int64Array, RecordBatch, StringArray};
+
 use crate::error::Result;
-use crate::lake::{Cell, Snapshot, Table};
+use crate::lake::{FileEntry, Snapshot, Table};
 
-/// A cell that is read as the type its column has. NULL is `None`.
-pub struct Field(pub Cell<'static>);
+enum Column<'a> {
+    Texts(&'a StringArray),
+    Ints(Int64Array),
+    Floats(&'a Float64Array),
+    Bools(&'a BooleanArray),
+    /// An older file lacks it.
+    Missing,
+}
 
-impl Field {
-    pub fn text(&self) -> Option<&str> {
-        if let Cell::Text(text) = &self.0 { Some(text) } else { None }
+impl<'a> Column<'a> {
+    fn of(batch: &'a RecordBatch, name: &str) -> Self {
+        let Some(array) = batch.column_by_name(name) else { return Self::Missing };
+        let ints = (array.as_primitive_opt::<Int64Type>().cloned())
+            .or_else(|| Some(array.as_primitive_opt::<TimestampMicrosecondType>()?.reinterpret_cast()))
+            .or_else(|| Some(array.as_primitive_opt::<Int32Type>()?.unary(i64::from)));
+        (ints.map(Self::Ints).or(array.as_string_opt().map(Self::Texts)))
+            .or(array.as_primitive_opt::<Float64Type>().map(Self::Floats))
+            .or(array.as_boolean_opt().map(Self::Bools))
+            .unwrap_or(Self::Missing)
+    }
+}
+
+/// A cell, to be read as the type that its column has. NULL is `None`.
+#[derive(Clone, Copy)]
+pub struct Field<'a>(&'a Column<'a>, usize);
+
+impl<'a> Field<'a> {
+    #[inline]
+    pub fn text(self) -> Option<&'a str> {
+        let Self(Column::Texts(texts), row) = self else { return None };
+        texts.is_valid(row).then(|| texts.value(row))
     }
 
     /// For a column that is never NULL.
-    pub fn name(&self) -> &str {
+    #[inline]
+    pub fn name(self) -> &'a str {
         self.text().unwrap_or_default()
     }
 
-    pub fn owned(&self) -> Option<String> {
+    pub fn owned(self) -> Option<String> {
         self.text().map(str::to_owned)
     }
 
-    pub fn int(&self) -> Option<i64> {
-        match self.0 {
-            Cell::Int(number) => number.try_into().ok(),
-            Cell::Time(micros) => Some(micros),
-            _ => None,
-        }
+    /// A timestamp is in Unix microseconds.
+    #[inline]
+    pub fn int(self) -> Option<i64> {
+        let Self(Column::Ints(ints), row) = self else { return None };
+        ints.is_valid(row).then(|| ints.value(row))
     }
 
     /// As a term of a sum, to which NULL adds nothing.
-    pub fn amount(&self) -> i128 {
+    #[inline]
+    pub fn amount(self) -> i128 {
         self.int().unwrap_or(0).into()
     }
 
-    pub fn is_true(&self) -> bool {
-        self.0 == Cell::Bool(true)
+    pub fn float(self) -> Option<f64> {
+        let Self(Column::Floats(floats), row) = self else { return None };
+        floats.is_valid(row).then(|| floats.value(row))
+    }
+
+    pub fn is_true(self) -> bool {
+        matches!(self, Self(Column::Bools(bools), row) if bools.is_valid(row) && bools.value(row))
     }
 }
 
@@ -54,10 +89,10 @@ impl Rows<'_> {
         columns: [&str; N],
         mut visit: impl FnMut([Field; N]),
     ) -> Result<()> {
-        self.snapshot.read_rows(Table::named(table), Some(self.captures), &columns, |cell| {
-            visit(std::array::from_fn(|column| Field(cell(column))));
-            Ok(ControlFlow::Continue(()))
-        })
+        let files = self.snapshot.files_with(Table::named(table), self.captures);
+        files
+            .into_iter()
+            .try_for_each(|file| each_in_file(self.snapshot, file, Some(self.captures), columns, &mut visit))
     }
 
     /// The captures whose pipeline left the table out.
@@ -65,6 +100,31 @@ impl Rows<'_> {
         let has = move |id: &String| self.snapshot.manifest.captures[id].tables.contains_key(table);
         self.captures.iter().filter(move |id| !has(id))
     }
+}
+
+/// Visits all of the file's rows, or those of some captures.
+pub fn each_in_file<const N: usize>(
+    snapshot: &Snapshot,
+    file: &FileEntry,
+    captures: Option<&BTreeSet<String>>,
+    names: [&str; N],
+    mut visit: impl FnMut([Field; N]),
+) -> Result<()> {
+    let visit_batch = |batch: &RecordBatch| {
+        let (ids, columns) = (Column::of(batch, "capture_id"), names.map(|name| Column::of(batch, name)));
+        let (mut last_id, mut is_wanted) = (None, false);
+        for row in 0..batch.num_rows() {
+            let id = Field(&ids, row).name();
+            if last_id.replace(id) != last_id {
+                is_wanted = captures.is_none_or(|captures| captures.contains(id));
+            }
+            if is_wanted {
+                visit(columns.each_ref().map(|column| Field(column, row)));
+            }
+        }
+        Ok(ControlFlow::Continue(()))
+    };
+    snapshot.read_batches(file, &[&names[..], &["capture_id"]].concat(), visit_batch).map(drop)
 }
 
 /// The value under a text key, which is copied only when it is new.

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use tempfile::TempDir;
 
-use crate::error::{Doing, Error, Result};
-use crate::flow::Runtime;
+use crate::error::{Doing, Result};
+use crate::flow::{Runtime, stop};
 use crate::ingest::{Progress, Request, ingest};
 use crate::lake::{Lake, Snapshot};
 use crate::pipeline::Pipeline;
@@ -17,19 +17,16 @@ pub async fn ingested(
     paths: &[PathBuf],
     tables: &[&str],
     progress: Progress,
-    cancelled: impl Future<Output = ()>,
 ) -> Result<(TempDir, Snapshot, Vec<Rejection>)> {
     let mut pipeline = Pipeline::load("tools")?;
     pipeline.tables.retain(|table| table.needs.is_empty() && !table.file_per_host || tables.contains(&table.name));
     let found = source::list(paths, &Default::default())?;
+    // From here on a signal ends the work in good order, so the folder is removed.
+    stop::listen()?;
     let folder = TempDir::with_prefix("xlake-").doing("make a temporary folder in", &std::env::temp_dir())?;
     let mut lake = Lake::open(folder.path(), || ())?;
     let request = Request { pipeline: &pipeline, force: false, progress, on_capture: &drop };
-    let (report, outcome) = tokio::select! {
-        biased;
-        () = cancelled => return Err(Error::Interrupted),
-        ingested = ingest(runtime, &mut lake, &request, found) => ingested,
-    };
+    let (report, outcome) = ingest(runtime, &mut lake, &request, found).await;
     outcome.and_then(|()| lake.commit())?;
     let snapshot = Snapshot::open(folder.path())?;
     Ok((folder, snapshot, report.rejected))

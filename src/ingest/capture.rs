@@ -10,7 +10,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use super::hosts::{Workplace, gather, hosts_stage};
 use super::plan::CaptureJob;
 use super::write::write_stage;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::flow::{Graph, Input, Outlet, Rows, Runtime};
 use crate::lake::{Staging, Table, TableWriter, Written};
 use crate::stages::combine::CombinedOps;
@@ -19,7 +19,9 @@ use crate::stages::op_profile::OpProfile;
 use crate::stages::overview::Overview;
 use crate::stages::recommendations::recommend;
 use crate::stages::state::Part;
+use crate::stages::stragglers::Inquiry;
 use crate::tables::overview::Findings;
+use crate::tables::stragglers::{self, Judged};
 use crate::tables::{self, Capture, Host, bookkeeping, host_code, input, memory, ops, overview, steps, timeline};
 
 #[derive(Clone)]
@@ -48,6 +50,7 @@ pub fn graph(job: CaptureJob, workplace: Workplace) -> (Graph, Input<CaptureOutp
     let modules = programs::modules_stage(&mut graph, job.clone(), &hosts);
     let capture = capture_stage(&mut graph, job.clone(), &hosts);
     let findings = overview_stage(&mut graph, &capture, &combined);
+    let judged = stragglers_stage(&mut graph, &hosts, &capture);
 
     let mut writers = Writers { graph: &mut graph, job: &job, staging: &workplace.staging, outlets: Vec::new() };
     writers.add("captures", &capture, bookkeeping::captures);
@@ -80,6 +83,10 @@ pub fn graph(job: CaptureJob, workplace: Workplace) -> (Graph, Input<CaptureOutp
     writers.add("device_time", &hosts, timeline::device_time);
     writers.add("device_gaps", &hosts, timeline::device_gaps);
     writers.add("annotations", &hosts, host_code::annotations);
+    writers.add("stragglers", &judged, stragglers::stragglers);
+    writers.add("straggler_causes", &judged, stragglers::straggler_causes);
+    writers.add("straggler_verdicts", &judged, stragglers::straggler_verdicts);
+    writers.add("device_waits", &judged, stragglers::device_waits);
     let rules = job.options.categories.clone();
     writers.add("op_categories", &hosts, move |writer, id, host| host_code::op_categories(writer, id, host, &rules));
     let written = writers.outlets;
@@ -174,6 +181,26 @@ fn overview_stage(
             let overview = Overview::new(&capture.states(), capture.alignment.as_ref(), &ops);
             let recommendations = recommend(&overview, &capture.states());
             Ok(Arc::new((overview, recommendations)))
+        })
+        .await
+    })
+}
+
+fn stragglers_stage(
+    graph: &mut Graph,
+    hosts: &Outlet<Arc<Host>>,
+    capture: &Outlet<Arc<Capture>>,
+) -> Outlet<Arc<Judged>> {
+    let mut stage = graph.stage("stragglers", "matches collectives across hosts, and tells who holds the others up");
+    let (hosts, capture) = (stage.input(hosts), stage.input(capture));
+    stage.returns(async |cx| {
+        let add = |inquiry: &mut Inquiry, host: Arc<Host>| inquiry.add(&host.state);
+        let inquiry = cx.fold(hosts, Inquiry::new(&cx.account()), add).await?;
+        let capture = capture.only().await?;
+        cx.compute(move || {
+            let alignment = capture.alignment.as_ref().ok_or_else(|| Error::bug("stragglers need steps"))?;
+            let findings = inquiry.finish(&capture.states(), alignment, capture.quality() == "incomplete")?;
+            Ok(Arc::new((capture, findings)))
         })
         .await
     })

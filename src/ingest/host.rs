@@ -90,6 +90,7 @@ pub fn host_stage(graph: &mut Graph, stages: &Stages, reading: Rc<Reading>) -> O
         part(&mut stage, parts, if keeps_programs { Part::Programs } else { Part::Ops }, &stages.programs, |listed| {
             listed
         });
+    let waits = part(&mut stage, parts, Part::Waits, &stages.waits, |waits| waits);
     let files: Vec<_> = files.iter().map(|(name, outlet)| (*name, stage.input(outlet))).collect();
     stage.returns(async move |cx| {
         let state = HostState {
@@ -103,6 +104,7 @@ pub fn host_stage(graph: &mut Graph, stages: &Stages, reading: Rc<Reading>) -> O
             functions: functions.await?,
             input_pipelines: input_pipelines.await?,
             annotations: annotations.await?,
+            waits: waits.await?,
             programs: Arc::default(),
         };
         let mut host = Host { entry: reading.entry.clone(), state, new_files: Vec::new() };

@@ -19,6 +19,7 @@ use crate::stages::memory::{self, MemoryMeter, MemoryTimeline};
 use crate::stages::ops::{self, Identified, Identifier, OpMeter, Ops};
 use crate::stages::reorder::sort_lines;
 use crate::stages::steps::{self, Resolved, StepEvents};
+use crate::stages::stragglers::Waits;
 use crate::stages::survey::{Survey, Surveyor};
 use crate::stages::tf_data::{self, HandoffFinder, Handoffs, InputPipeline, IteratorMeter};
 use crate::stages::timeline::{self, Activities, Timeline};
@@ -47,6 +48,7 @@ pub struct Stages {
     pub kernels: Shared<KernelRows>,
     pub steps: Shared<Resolved>,
     pub timeline: Shared<Timeline>,
+    pub waits: Shared<Waits>,
     pub memory: Shared<MemoryTimeline>,
     pub functions: Shared<Vec<FunctionCalls>>,
     pub input_pipelines: Shared<Vec<InputPipeline>>,
@@ -65,6 +67,7 @@ impl Stages {
         let (identified, ops, kernels) = op_stages(graph, &index, &programs, &nested, &groups);
         let steps = step_stages(graph, &index, &nested, &groups);
         let timeline = timeline_stage(graph, &index, &identified, &steps);
+        let waits = waits_stage(graph, &timeline);
         let memory = memory_stage(graph, &nested, &groups, &steps);
         let (handoffs, input_pipelines) = tf_data_stages(graph, &batches);
         let (functions, annotations) = user_code_stages(graph, &batches);
@@ -78,6 +81,7 @@ impl Stages {
             kernels,
             steps,
             timeline,
+            waits,
             memory,
             functions,
             input_pipelines,
@@ -261,6 +265,15 @@ fn timeline_stage(
             cx.fold(identified, Activities::new(index.only().await?, cx.account()), Activities::add).await?;
         let steps = steps.only().await?;
         cx.compute(move || activities.finish(&steps).map(Arc::new)).await
+    })
+}
+
+fn waits_stage(graph: &mut Graph, timeline: &Shared<Timeline>) -> Shared<Waits> {
+    let mut stage = graph.stage("waits", "finds how long each device waited in collectives, and which waited least");
+    let timeline = stage.input(timeline);
+    stage.returns(async |cx| {
+        let (timeline, account) = (timeline.only().await?, cx.account());
+        cx.compute(move || Waits::new(&timeline, &account).map(Arc::new)).await
     })
 }
 

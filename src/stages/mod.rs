@@ -20,6 +20,7 @@ pub mod recommendations;
 pub mod reorder;
 pub mod state;
 pub mod steps;
+pub mod stragglers;
 pub mod survey;
 pub mod tf_data;
 pub mod timeline;

@@ -12,12 +12,13 @@ use super::memory::Allocator;
 use super::ops::Ops;
 use super::programs::Programs;
 use super::steps::Step;
+use super::stragglers::Waits;
 use super::survey::Survey;
 use super::tf_data::InputPipeline;
 use super::timeline::DeviceTime;
 
 /// Raise this when a state's fields change, so that cached states are not misread.
-pub const LAYOUT_VERSION: u32 = 2;
+pub const LAYOUT_VERSION: u32 = 3;
 
 /// A part of a state that is computed only if some table needs it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Archive, Serialize, Deserialize, serde::Deserialize)]
@@ -31,6 +32,7 @@ pub enum Part {
     Functions,
     TfData,
     Annotations,
+    Waits,
     Programs,
 }
 
@@ -47,6 +49,7 @@ pub struct HostState {
     pub functions: Arc<Vec<FunctionCalls>>,
     pub input_pipelines: Arc<Vec<InputPipeline>>,
     pub annotations: Arc<Vec<Annotation>>,
+    pub waits: Arc<Waits>,
     pub programs: Arc<Programs>,
 }
 
@@ -66,6 +69,7 @@ impl HostState {
             kernels: Arc::default(),
             allocators: Arc::default(),
             annotations: Arc::default(),
+            waits: Arc::default(),
             programs: Arc::default(),
             ..self.clone()
         }

@@ -11,6 +11,7 @@ pub mod overview;
 pub mod programs;
 pub mod roofline;
 pub mod steps;
+pub mod stragglers;
 pub mod timeline;
 
 pub use capture::{Capture, Host};

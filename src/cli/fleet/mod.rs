@@ -3,6 +3,8 @@
 mod captures;
 mod diff;
 mod document;
+pub mod rollup;
+mod stragglers;
 
 use std::process::ExitCode;
 
@@ -11,13 +13,19 @@ use crate::error::{Error, Result};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// Tell which host or device holds a job up
+    Stragglers(stragglers::Arguments),
     /// Tell whether B is slower than A, and where
     Diff(diff::Arguments),
+    /// Sum a lake's captures up by period, hardware and label
+    Rollup(rollup::Arguments),
 }
 
 pub fn run(command: Command, common: &Common) -> Result<ExitCode> {
     match command {
+        Command::Stragglers(arguments) => stragglers::run(arguments, common),
         Command::Diff(arguments) => diff::run(arguments, common),
+        Command::Rollup(arguments) => rollup::run(arguments, common),
     }
 }
 

@@ -20,8 +20,17 @@ pub enum Verdict {
 
 #[derive(Debug, Clone, Copy)]
 pub enum Statistic {
-    Median,
-    P90,
+    Median = 50,
+    P90 = 90,
+}
+
+impl Statistic {
+    fn interval(self, a: &[i64], b: &[i64]) -> [f64; 2] {
+        match self {
+            Self::Median => interval::of_median(a, b),
+            Self::P90 => interval::of_p90(a, b),
+        }
+    }
 }
 
 #[derive(Debug, Serialize)]
@@ -50,14 +59,11 @@ impl Check {
         threshold_percent: Option<f64>,
     ) -> Self {
         let [a, b] = runs.map(|runs| sorted(runs.iter().copied().flatten().copied()));
-        let (percent, interval): (_, fn(&[i64], &[i64]) -> _) = match statistic {
-            Statistic::Median => (50, interval::of_median),
-            Statistic::P90 => (90, interval::of_p90),
-        };
+        let percent = statistic as usize;
         let (a_ps, b_ps) = (percentile(&a, percent), percentile(&b, percent));
         let change = a_ps.zip(b_ps).map(|(a, b)| log(b) - log(a));
         let bounds = change.filter(|_| a.len().min(b.len()) >= MIN_SAMPLES).map(|change| {
-            let ([low, high], more) = (interval(&a, &b), interval::between_runs(runs));
+            let ([low, high], more) = (statistic.interval(&a, &b), interval::between_runs(runs));
             let reach = |distance: f64| if is_same { 0.0 } else { distance.max(0.0).hypot(more) };
             [change - reach(change - low), change + reach(high - change)]
         });

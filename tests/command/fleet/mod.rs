@@ -1,7 +1,9 @@
 //! The commands that answer questions across hosts, captures and jobs.
 
 mod diff;
+mod rollup;
 mod simulation;
+mod stragglers;
 
 use serde_json::Value;
 

@@ -1,0 +1,94 @@
+//! `xlake rollup`
+
+use std::process::ExitCode;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use serde_json::Value;
+
+use super::whatever_was_read;
+use crate::cli::print::{self, count, duration, safe, shortened};
+use crate::cli::writing::Monitoring;
+use crate::cli::{Common, log};
+use crate::error::Result;
+use crate::fleet::rollup::{Report, Spec, roll_up};
+use crate::pipeline::rollup::{Every, RollupOptions};
+
+const SHIFTS_SHOWN: usize = 10;
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "A lake has one rollup. A flag that is left out stays as it was, and a new value rebuilds every period."
+)]
+pub struct Arguments {
+    /// The labels to group by, besides period and hardware; '' for none [default: job]
+    #[arg(long, value_name = "LABEL,...", value_delimiter = ',')]
+    by: Option<Vec<String>>,
+    /// The length of a period [default: day]
+    #[arg(long, value_parser = PossibleValuesParser::new(["day", "week"]).map(|name| if name == "day" { Every::Day } else { Every::Week }))]
+    every: Option<Every>,
+    /// The label that names a capture's job; without it, the run root does [default: job]
+    #[arg(long, value_name = "LABEL")]
+    job: Option<String>,
+    /// The label that scales a capture's profiled hours to its job's real size [default: weight]
+    #[arg(long, value_name = "LABEL")]
+    weight: Option<String>,
+    /// Redo every period, changed or not
+    #[arg(long)]
+    rebuild: bool,
+    /// Periods to work on at once [default: one per core]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    threads: Option<u16>,
+    #[command(flatten)]
+    monitoring: Monitoring,
+}
+
+pub fn run(
+    Arguments { by, every, job, weight, rebuild, threads, monitoring }: Arguments,
+    common: &Common,
+) -> Result<ExitCode> {
+    let options = RollupOptions { by, every, job, weight };
+    let threads = threads.map_or_else(|| std::thread::available_parallelism().map_or(1, usize::from), usize::from);
+    let report = monitoring.write("rollup", common, |lake, _| roll_up(lake, &options, rebuild, threads))?;
+    warn(&report);
+    whatever_was_read(
+        if common.json { print::json(&report) } else { print::result(&describe(&report)) },
+        ExitCode::SUCCESS,
+    )
+}
+
+pub fn warn(report: &Report) {
+    report.warnings.iter().for_each(|warning| log::warn("rollup_warning", &format!("warning: {warning}"), Value::Null));
+}
+
+pub fn describe(report: &Report) -> String {
+    let (noun, grouping) = (report.spec.every.name(), flags(&report.spec));
+    let (captures, periods) =
+        (count(report.captures_read as u64, "capture"), count(report.periods_redone.len() as u64, noun));
+    let mut total = format!("Rolled up {captures} in {periods} ({grouping})");
+    for (number, fate) in [(report.periods_unchanged, "unchanged"), (report.periods_removed.len(), "removed")] {
+        total.extend((number > 0).then(|| format!("; {} {fate}", count(number as u64, noun))));
+    }
+    let mut lines = vec![total + "."];
+    lines
+        .extend(report.replaced.iter().map(|spec| format!("It replaces the lake's earlier rollup ({}).", flags(spec))));
+    let (earlier, latest) = report.shifts.split_at(report.shifts.len().saturating_sub(SHIFTS_SHOWN));
+    lines.extend(latest.iter().map(|shift| {
+        let (job, before, after) = (shortened(&shift.job, 80), duration(shift.before_ps), duration(shift.after_ps));
+        let doubt = if shift.is_confirmed { "" } else { ", in one capture so far" };
+        format!(
+            "  {job}: steps went from {before} to {after}{doubt}; xlake diff {} {}",
+            shift.previous_capture_id, shift.capture_id
+        )
+    }));
+    lines.extend(
+        (!earlier.is_empty()).then(|| format!("  and {} more in `xlake show fleet_regressions`", earlier.len())),
+    );
+    lines.join("\n")
+}
+
+fn flags(Spec { every, by, job, weight }: &Spec) -> String {
+    let by = by.iter().cloned().reduce(|a, b| a + "," + &b).unwrap_or("''".into());
+    let renamed = [("job", job), ("weight", weight)].into_iter().filter(|(flag, label)| flag != label);
+    let renamed: String = renamed.map(|(flag, label)| format!(" --{flag} {label}")).collect();
+    safe(&format!("--by {by} --every {}{renamed}", every.name()))
+}

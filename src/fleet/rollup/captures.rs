@@ -1,0 +1,138 @@
+//! What a rollup needs of each capture of a period, but for its ops.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use hashbrown::HashMap;
+
+use super::Spec;
+use super::hours::Hours;
+use crate::error::Result;
+use crate::fleet::rows::{Rows, slot};
+use crate::fleet::step_times;
+use crate::lake::CaptureEntry;
+
+/// What a row of a fleet table is about, within its period.
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Group {
+    pub labels: String,
+    pub device_kind: Option<String>,
+    pub hardware: Option<String>,
+}
+
+#[derive(Default)]
+pub struct Capture {
+    pub group: Group,
+    pub job: String,
+    pub weight: Option<f64>,
+    /// A weight label that is no number.
+    pub bad_weight: Option<String>,
+    pub label_keys: Vec<String>,
+    pub start_time: Option<i64>,
+    pub quality: Option<String>,
+    pub device_count: Option<i64>,
+    pub host_count: usize,
+    /// Of flops, and of HBM.
+    pub utilization: [Option<f64>; 2],
+    /// Sorted.
+    pub step_times: Vec<i64>,
+    pub hosts: HashMap<String, Host>,
+}
+
+#[derive(Default)]
+pub struct Host {
+    pub hours: Hours,
+    pub straggling: Straggling,
+}
+
+#[derive(Default)]
+pub struct Straggling {
+    /// `None` if nobody was named.
+    pub cost_ps: Option<i128>,
+    pub devices: BTreeSet<String>,
+}
+
+impl Straggling {
+    pub fn add<'a>(&mut self, cost_ps: Option<i128>, devices: impl IntoIterator<Item = &'a String>) {
+        self.cost_ps = self.cost_ps.into_iter().chain(cost_ps).reduce(|a, b| a + b);
+        self.devices.extend(devices.into_iter().cloned());
+    }
+}
+
+impl Capture {
+    fn new(entry: &CaptureEntry, mut labels: BTreeMap<String, String>, spec: &Spec) -> Self {
+        let job = labels.entry(spec.job.clone()).or_insert_with(|| without_step_folder(&entry.root).to_owned()).clone();
+        let chosen: serde_json::Map<_, _> =
+            spec.by.iter().map(|key| (key.clone(), labels.get(key).cloned().into())).collect();
+        let typed = labels.get(&spec.weight).cloned();
+        let weight = typed.as_ref().and_then(|text| text.trim().parse().ok());
+        let weight = weight.filter(|weight: &f64| weight.is_finite() && *weight >= 0.0);
+        Self {
+            group: Group { labels: serde_json::Value::Object(chosen).to_string(), ..Group::default() },
+            job,
+            weight,
+            bad_weight: typed.filter(|_| weight.is_none()),
+            label_keys: labels.into_keys().collect(),
+            host_count: entry.hosts.len(),
+            hosts: entry.hosts.iter().map(|host| (host.host.clone(), Host::default())).collect(),
+            ..Self::default()
+        }
+    }
+
+    pub fn scale(&self) -> f64 {
+        self.weight.unwrap_or(1.0)
+    }
+
+    pub fn hours(&self) -> Hours {
+        self.hosts.values().fold(Hours::default(), |sum, host| sum.plus(&host.hours))
+    }
+
+    pub fn has_accelerator(&self) -> bool {
+        self.group.device_kind.as_deref() != Some("cpu")
+    }
+}
+
+/// MaxText puts each capture of a run in a folder of its own.
+fn without_step_folder(root: &str) -> &str {
+    let is_step = |(_, folder): &(&str, &str)| folder.strip_prefix("step_").is_some_and(|n| n.parse::<u64>().is_ok());
+    root.rsplit_once(['/', '\\']).filter(is_step).map_or(root, |(parent, _)| parent)
+}
+
+/// By id.
+pub fn read(rows: Rows, spec: &Spec) -> Result<BTreeMap<String, Capture>> {
+    let (mut labels, mut times) = (rows.snapshot.labels(Some(rows.captures))?, step_times::read(rows, 0)?);
+    let new =
+        |id: &String| Capture::new(&rows.snapshot.manifest.captures[id], labels.remove(id).unwrap_or_default(), spec);
+    let mut all: HashMap<_, _> = rows.captures.iter().cloned().zip(rows.captures.iter().map(new)).collect();
+    rows.each("captures", ["capture_id", "start_time", "quality"], |[id, start_time, quality]| {
+        let capture = slot(&mut all, id.name());
+        (capture.start_time, capture.quality) = (start_time.int(), quality.owned());
+    })?;
+    let columns = [
+        "capture_id",
+        "device_kind",
+        "device_model",
+        "device_count",
+        "bottleneck",
+        "flops_utilization_percent",
+        "hbm_utilization_percent",
+    ];
+    rows.each("overview", columns, |[id, kind, model, devices, bottleneck, utilization @ ..]| {
+        let capture = slot(&mut all, id.name());
+        (capture.group.device_kind, capture.group.hardware) = (kind.owned(), model.owned());
+        (capture.device_count, capture.utilization) = (devices.int(), utilization.map(|percent| percent.float()));
+        // The bottleneck is unknown just when the steps that were found are not the job's steps.
+        let times = times.remove(id.name()).filter(|_| bottleneck.name() != "unknown");
+        capture.step_times = times.unwrap_or_default().durations;
+    })?;
+    let columns =
+        ["capture_id", "host", "compute_ps", "exposed_collective_ps", "exposed_copy_ps", "idle_ps", "unknown_ps"];
+    rows.each("device_time", columns, |[id, host, parts @ ..]| {
+        let hours = &mut slot(&mut slot(&mut all, id.name()).hosts, host.name()).hours;
+        *hours = hours.plus(&Hours::of(parts.map(|part| part.amount())));
+    })?;
+    rows.each("stragglers", ["capture_id", "host", "device", "cost_ps"], |[id, host, device, cost]| {
+        let host = slot(&mut slot(&mut all, id.name()).hosts, host.name());
+        host.straggling.add(Some(cost.amount()), &device.owned());
+    })?;
+    Ok(all.into_iter().collect())
+}

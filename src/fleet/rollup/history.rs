@@ -1,0 +1,106 @@
+//! `fleet_regressions`. A shift can rest on captures of any period, so all are judged again, from `fleet_captures`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::captures::Group;
+use super::shifts::{self, Point};
+use super::{Spec, period};
+use crate::error::Result;
+use crate::fleet::rows::each_in_file;
+use crate::lake::{Lake, Snapshot, Table, TableWriter, row};
+use crate::source::store::map_concurrently;
+
+pub const TABLE: &str = "fleet_regressions";
+
+#[derive(Serialize)]
+pub struct Summary {
+    pub job: String,
+    pub capture_id: String,
+    pub previous_capture_id: String,
+    pub before_ps: i64,
+    pub after_ps: i64,
+    pub is_confirmed: bool,
+}
+
+/// The rows of one period.
+pub struct Shifted {
+    pub writer: TableWriter,
+    pub hash: String,
+    pub summaries: Vec<Summary>,
+}
+
+/// The captures of the periods that start on these days.
+pub fn read(snapshot: &Snapshot, days: &BTreeSet<String>) -> Result<Vec<Point>> {
+    let columns = [
+        "capture_id",
+        "period_start",
+        "labels",
+        "device_kind",
+        "hardware",
+        "job",
+        "start_time",
+        "device_count",
+        "host_count",
+        "quality",
+        "step_count",
+        "step_p50_ps",
+        "step_error_percent",
+    ];
+    let files = snapshot.manifest.files_of(Table::named("fleet_captures")).filter(|file| days.contains(file.date()));
+    let points = map_concurrently(files.collect(), |file| {
+        let mut points = Vec::new();
+        each_in_file(snapshot, file, None, columns, |fields| {
+            let [id, period, labels, kind, hardware, job, start, devices, hosts, quality, steps, median, error] =
+                fields;
+            points.push(Point {
+                capture_id: id.name().to_owned(),
+                period_start: period.int().unwrap_or_default(),
+                group: Group {
+                    labels: labels.name().to_owned(),
+                    device_kind: kind.owned(),
+                    hardware: hardware.owned(),
+                },
+                job: job.name().to_owned(),
+                start_time: start.int(),
+                device_count: devices.int(),
+                host_count: hosts.int().unwrap_or_default(),
+                is_incomplete: quality.name() == "incomplete",
+                step_count: steps.int().unwrap_or_default(),
+                step_ps: median.int(),
+                error_percent: error.float(),
+            });
+        })?;
+        Ok(points)
+    })?;
+    Ok(points.into_iter().flatten().collect())
+}
+
+/// By the first day of the period.
+pub fn shifts(lake: &Lake, points: &[Point], spec: &Spec) -> Result<BTreeMap<String, Shifted>> {
+    let mut periods = BTreeMap::new();
+    let date_of = |id: &str| lake.manifest().captures.get(id).map_or("", |capture| &capture.date);
+    for (previous, point, shift) in shifts::find(points, date_of) {
+        let day = chrono::DateTime::from_timestamp_micros(point.period_start).unwrap_or_default().date_naive();
+        let rows = periods.entry(day.to_string()).or_insert_with(|| Shifted {
+            writer: TableWriter::new(Table::named(TABLE), lake.staging.clone()),
+            hash: String::new(),
+            summaries: Vec::new(),
+        });
+        let key = period::key(point.period_start, spec, &point.group);
+        let cells: [&[_]; 4] = [&key, &point.cells(), &row![previous_capture_id: &previous.capture_id], &shift.cells()];
+        rows.writer.push(&cells)?;
+        rows.hash = format!("{:016x}", xxh3_64(format!("{}{cells:?}", rows.hash).as_bytes()));
+        rows.summaries.push(Summary {
+            job: point.job.clone(),
+            capture_id: point.capture_id.clone(),
+            previous_capture_id: previous.capture_id.clone(),
+            before_ps: shift.before_ps,
+            after_ps: shift.after_ps,
+            is_confirmed: shift.is_confirmed(),
+        });
+    }
+    Ok(periods)
+}

@@ -1,0 +1,184 @@
+//! Keeps each device's and each host's record over the steps, and decides whom it is enough to name.
+
+use std::cmp::Reverse;
+
+use super::Straggler;
+use super::inquiry::MIN_STEPS;
+use super::significance::{Moments, chance_of_hits};
+use super::waits::Shortest;
+
+/// The chance that is allowed of naming anyone in a capture of devices that are all alike.
+const FALSE_ALARMS: f64 = 0.005;
+/// Of a step. Healthy chips differ by a percent or so, steadily enough for a test to see it.
+const LEAST_LATENESS: f64 = 0.02;
+/// From so many suspects, one must also stand out from the spread of the others.
+const CROWD: usize = 8;
+
+/// The devices that ran the same collectives in one step.
+pub(super) struct Match {
+    pub length: i64,
+    /// Each device's total, with those of one host together.
+    pub waits: Vec<(usize, i64)>,
+    pub shortest: Vec<Shortest>,
+}
+
+/// Sums over the steps that were compared.
+#[derive(Clone, Default)]
+pub struct Record {
+    pub steps: u64,
+    pub steps_last: u64,
+    pub collectives: u64,
+    pub times_last: u64,
+    pub wait_ps: i128,
+    /// How much longer the median peer waited.
+    pub late_ps: i128,
+    /// How much longer all other devices waited, in the steps in which it waited least.
+    pub cost_ps: i128,
+    length_ps: i128,
+    lateness: Moments,
+    worst_ps: i64,
+    /// How often it would be last by chance.
+    fair_share: f64,
+}
+
+pub struct Evidence {
+    pub record: Record,
+    /// That chance alone would make one of the suspects look this late.
+    pub chance: f64,
+}
+
+impl Record {
+    pub fn late_share(&self) -> Option<f64> {
+        (self.length_ps > 0).then(|| self.late_ps as f64 / self.length_ps as f64)
+    }
+
+    /// Without its worst step, since one hiccup is no habit.
+    fn steady_share(&self) -> f64 {
+        let steps = self.steps as f64;
+        (self.late_ps - i128::from(self.worst_ps)) as f64 / (steps - 1.0) / (self.length_ps as f64 / steps)
+    }
+
+    pub(super) fn is_judged(&self) -> bool {
+        self.steps >= MIN_STEPS as u64 && self.length_ps > 0
+    }
+
+    /// The mean finds several late devices at once. The count finds one that is late only at times, or among thousands.
+    fn chance(&self) -> f64 {
+        let by_count = chance_of_hits(self.steps_last, self.steps, self.fair_share / self.steps as f64);
+        2.0 * by_count.min(self.lateness.chance_of_mean())
+    }
+}
+
+pub(super) struct Judge<'a> {
+    names: &'a [(usize, String)],
+    devices: Vec<Record>,
+    /// Of the mean wait of each host's devices.
+    hosts: Vec<Record>,
+}
+
+impl<'a> Judge<'a> {
+    /// Of a step. If a device could be later than this unseen, "nobody" would claim too much.
+    pub const LARGEST_UNDETECTED: f64 = 0.1;
+
+    pub fn new(names: &'a [(usize, String)]) -> Self {
+        let records = |count| vec![Record::default(); count];
+        Self { names, devices: records(names.len()), hosts: records(names.last().map_or(0, |last| last.0 + 1)) }
+    }
+
+    pub fn add(&mut self, matched: &Match) {
+        let host_of = |device: usize| self.names[device].0;
+        if let Some((device, wait)) = score(&mut self.devices, &matched.waits, matched) {
+            let cost: i128 = matched.waits.iter().map(|(_, other)| i128::from(other - wait)).sum();
+            self.devices[device].cost_ps += cost;
+            self.hosts[host_of(device)].cost_ps += cost;
+        }
+        for device in matched.shortest.iter().map(|least| least.device).filter(|device| *device != Shortest::TIE) {
+            self.devices[device as usize].times_last += 1;
+            self.hosts[host_of(device as usize)].times_last += 1;
+        }
+        let mean = |waits: &[(usize, i64)]| {
+            let sum: i128 = waits.iter().map(|(_, wait)| i128::from(*wait)).sum();
+            (host_of(waits[0].0), (sum / waits.len() as i128) as i64)
+        };
+        let hosts: Vec<_> = matched.waits.chunk_by(|a, b| host_of(a.0) == host_of(b.0)).map(mean).collect();
+        if hosts.len() > 1 {
+            score(&mut self.hosts, &hosts, matched);
+        }
+    }
+
+    /// With how late a device can be, as a share of a step, without being named. That is `None` if none was judged.
+    pub fn accusations(&self) -> (Vec<Straggler>, Option<f64>) {
+        // Hosts of one device are no second set of suspects.
+        let has_hosts = self.names.windows(2).any(|pair| pair[0].0 == pair[1].0);
+        let tests = if has_hosts { 2.0 } else { 1.0 };
+        let (mut hosts, mut devices) = (verdicts(&self.hosts, tests).into_iter(), verdicts(&self.devices, tests));
+        let (mut stragglers, mut first) = (Vec::new(), 0);
+        let accuse =
+            |host, device, evidence| Straggler { host, device, evidence, causes: Vec::new(), is_explained: false };
+        for host in 0..self.hosts.len() {
+            let own = first..first + self.names[first..].partition_point(|name| name.0 == host);
+            first = own.end;
+            let is_shared = |evidence: &Evidence| {
+                let half = evidence.record.late_share().map(|share| share / 2.0);
+                own.len() > 1 && self.devices[own.clone()].iter().all(|device| device.late_share() >= half)
+            };
+            match hosts.next().flatten().filter(is_shared) {
+                Some(evidence) => stragglers.push(accuse(host, None, evidence)),
+                None => stragglers.extend(own.filter_map(|device| {
+                    Some(accuse(host, Some(self.names[device].1.clone()), devices[device].take()?))
+                })),
+            }
+        }
+        stragglers.sort_by_key(|straggler| Reverse(straggler.evidence.record.cost_ps));
+        let bound = |record: &Record| {
+            (record.lateness.mean + 3.0 * record.lateness.error()) * record.steps as f64 / record.length_ps as f64
+        };
+        let bounds = self.devices.iter().filter(|record| record.is_judged()).map(bound);
+        (stragglers, bounds.reduce(f64::max).map(|bound| bound.max(LEAST_LATENESS)))
+    }
+
+    pub fn records(self) -> Vec<Record> {
+        self.devices
+    }
+}
+
+/// Adds a step to the suspects' records. Returns the one that waited least, unless that is a tie, and its wait.
+fn score(records: &mut [Record], waits: &[(usize, i64)], matched: &Match) -> Option<(usize, i64)> {
+    let mut sorted = waits.to_vec();
+    sorted.sort_unstable_by_key(|(_, wait)| *wait);
+    let peers = sorted.len() - 1;
+    for (rank, &(suspect, wait)) in sorted.iter().enumerate() {
+        let peer = |at: usize| sorted[at + usize::from(at >= rank)].1;
+        let (late, record) = (peer((peers - 1) / 2).midpoint(peer(peers / 2)) - wait, &mut records[suspect]);
+        record.steps += 1;
+        record.collectives += matched.shortest.len() as u64;
+        record.wait_ps += i128::from(wait);
+        record.late_ps += i128::from(late);
+        record.length_ps += i128::from(matched.length);
+        record.lateness.add(late as f64);
+        record.worst_ps = record.worst_ps.max(late);
+        record.fair_share += 1.0 / sorted.len() as f64;
+    }
+    (sorted[0].1 < sorted[1].1).then_some(sorted[0]).inspect(|(last, _)| records[*last].steps_last += 1)
+}
+
+/// The evidence against each suspect, where it is enough. `tests` counts the sets of suspects that are tried.
+fn verdicts(records: &[Record], tests: f64) -> Vec<Option<Evidence>> {
+    let shares: Vec<_> = records.iter().filter(|record| record.is_judged()).filter_map(Record::late_share).collect();
+    let spread = if shares.len() >= CROWD { robust_deviation(shares.clone()) } else { 0.0 };
+    let is_large =
+        |record: &Record| record.steady_share() >= LEAST_LATENESS && record.late_share() > Some(3.0 * spread);
+    let evidence = |record: &Record| {
+        let chance = (record.is_judged() && is_large(record)).then(|| record.chance() * shares.len() as f64 * tests);
+        Some(Evidence { chance: chance.filter(|chance| *chance <= FALSE_ALARMS)?, record: record.clone() })
+    };
+    records.iter().map(evidence).collect()
+}
+
+/// From the narrowest range that holds over half of the values, so that the late ones do not widen it.
+fn robust_deviation(mut values: Vec<f64>) -> f64 {
+    const DEVIATIONS_IN_HALF: f64 = 1.349;
+    values.sort_by(f64::total_cmp);
+    let halves = values.windows(values.len() / 2 + 1).map(|half| half[half.len() - 1] - half[0]);
+    halves.fold(f64::INFINITY, f64::min) / DEVIATIONS_IN_HALF
+}

@@ -1,0 +1,98 @@
+//! Who holds the job up.
+//!
+//! A collective ends when its last device has arrived, so that device waits least in it. Only waits are compared, and
+//! never start times, so hosts need no common clock. A wait is the part of a collective that no computation hides: a
+//! hidden one costs nothing, and its length tells how fast the device computes, not when it arrived.
+//!
+//! Each host's [`Waits`] are part of its state. An [`Inquiry`] takes the hosts in, and matches them once their steps
+//! are aligned.
+
+mod causes;
+mod inquiry;
+mod judge;
+mod significance;
+mod waits;
+
+pub use causes::Cause;
+pub use inquiry::Inquiry;
+pub use judge::{Evidence, Record};
+pub use waits::Waits;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Verdict {
+    Straggler,
+    Nobody,
+    OneDevice,
+    NoCollectives,
+    NoCommonStep,
+    TooFewSteps,
+    TooNoisy,
+    LostData,
+}
+
+impl Verdict {
+    /// The verdict's name, and why it cannot tell.
+    pub fn names(self) -> (&'static str, Option<&'static str>) {
+        let reason = match self {
+            Self::Straggler => return ("straggler", None),
+            Self::Nobody => return ("nobody", None),
+            Self::OneDevice => "one_device",
+            Self::NoCollectives => "no_collectives",
+            Self::NoCommonStep => "no_common_step",
+            Self::TooFewSteps => "too_few_steps",
+            Self::TooNoisy => "too_noisy",
+            Self::LostData => "lost_data",
+        };
+        ("cannot_tell", Some(reason))
+    }
+}
+
+pub struct Straggler {
+    /// Its position in the capture.
+    pub host: usize,
+    /// `None` if all of a host's several devices are late.
+    pub device: Option<String>,
+    pub evidence: Evidence,
+    /// The one that explains its lateness comes first, if `is_explained`.
+    pub causes: Vec<Cause>,
+    pub is_explained: bool,
+}
+
+pub struct Findings {
+    pub verdict: Verdict,
+    pub matched_by: Option<&'static str>,
+    pub steps: u64,
+    pub collectives: u64,
+    /// How late a device can be, as a share of a step, and yet not be named.
+    pub undetected_share: Option<f64>,
+    /// The host, name and record of each device that was compared.
+    pub devices: Vec<(usize, String, Record)>,
+    /// The costliest first.
+    pub stragglers: Vec<Straggler>,
+}
+
+impl Findings {
+    pub fn message(&self) -> String {
+        let bound = 100.0 * self.undetected_share.unwrap_or_default();
+        let (devices, steps, collectives) = (self.devices.len(), self.steps, self.collectives);
+        let compared = format!("{collectives} collectives in {steps} steps on {devices} devices");
+        match self.verdict {
+            Verdict::Straggler => format!("compared {compared}"),
+            Verdict::Nobody => format!("in {compared}, none is late by more than {bound:.1}% of a step"),
+            Verdict::OneDevice => "only one device was recorded; profile every host of the job".into(),
+            Verdict::NoCollectives => "no collective was recorded on two or more devices".into(),
+            Verdict::NoCommonStep => {
+                "the hosts share no step, so their collectives cannot be matched; mark the steps, and profile the hosts \
+                at the same time"
+                    .into()
+            }
+            Verdict::TooFewSteps => format!("only {steps} steps can be compared; profile for longer"),
+            Verdict::TooNoisy => {
+                format!("in {compared}, one could be late by {bound:.0}% of a step and not stand out; profile for longer")
+            }
+            Verdict::LostData => {
+                format!("nobody stands out in {compared}, but some hosts, devices or events are missing from those")
+            }
+        }
+    }
+}

@@ -1,0 +1,211 @@
+//! The tables of stragglers, and `xlake stragglers`.
+
+use serde_json::json;
+
+use super::simulation::{Job, MILLISECOND, tpu_op};
+use crate::support::space::{encode, event, plane};
+use crate::support::{Scratch, in_repository};
+
+const WHO: &str = "stragglers host,device,cause,cause_name --sort host";
+const VERDICT: &str = "straggler_verdicts verdict,reason";
+
+fn ingested(job: &Job) -> Scratch {
+    let scratch = Scratch::new();
+    scratch.record("logs", job);
+    scratch.ingest(&["--pipeline", "tools"]);
+    scratch
+}
+
+fn with_slow(slow: &[(usize, f64)]) -> Job {
+    Job { slow: slow.into(), ..Job::pod(1, 0.01) }
+}
+
+#[test]
+fn the_evidence_is_exact() {
+    let lake = ingested(&Job { slow: vec![(6, 1.5)], ..Job::pod(0, 0.0) });
+    let row = &lake.json(&["show", "stragglers"])[0];
+    // Its layers take 2.5 and 2 ms more, in each of 10 steps of 14.5 ms, and 15 devices wait for that.
+    let late = 45 * MILLISECOND;
+    let expected = json!({
+        "host": "host1", "device": "/device:TPU:2", "steps": 10, "steps_last": 10, "collectives": 20, "times_last": 20,
+        "wait_ps": 10 * MILLISECOND, "late_ps": late, "cost_ps": 15 * late, "cause_name": "fusion.1",
+    });
+    expected.as_object().unwrap().iter().for_each(|(key, value)| assert_eq!(&row[key], value, "{key}"));
+    assert!((row["late_percent"].as_f64().unwrap() - 100.0 * 4.5 / 14.5).abs() < 1e-9);
+    assert_eq!(
+        lake.rows("straggler_causes kind,name,own_ps,peers_ps"),
+        ["op,fusion.1,7500000000,5000000000", "op,fusion.2,6000000000,4000000000"]
+    );
+    assert_eq!(lake.rows("device_waits times_last,late_ps,cost_ps --where times_last=0"), ["0,0,0"; 15]);
+    assert_eq!(
+        lake.rows("straggler_verdicts verdict,matched_by,device_count,steps,collectives"),
+        ["straggler,step_num,16,10,20"]
+    );
+}
+
+#[test]
+fn recorded_and_simulated_captures_name_their_stragglers_without_a_lake() {
+    let scratch = Scratch::new();
+    for (path, host, device, cause) in [
+        ("samples/jax-multihost", "host2", "/host:CPU", "train/load_batch"),
+        ("tests/captures/sim-tpu-pod", "worker-1", "/device:TPU:3", "fusion.9"),
+    ] {
+        let found = &scratch.json(&["stragglers", &in_repository(path)])["captures"][0]["stragglers"];
+        assert_eq!(found.as_array().unwrap().len(), 1);
+        assert_eq!([&found[0]["host"], &found[0]["device"], &found[0]["causes"][0]["name"]], [host, device, cause]);
+    }
+    let text = scratch.succeed(&["stragglers", &in_repository("samples/jax-multihost")]);
+    assert!(text.contains("last in 9 of 9 steps") && text.contains("in annotation train/load_batch"), "{text}");
+    assert!(scratch.files("").is_empty());
+}
+
+#[test]
+fn several_slow_devices_are_each_named_and_a_slow_host_once() {
+    assert_eq!(
+        ingested(&with_slow(&[(0, 1.2), (15, 1.2)])).rows(WHO),
+        ["host0,/device:TPU:0,op,fusion.1", "host3,/device:TPU:3,op,fusion.1"]
+    );
+    for hosts in [2, 4] {
+        let job = Job { hosts, loading: Some((1, 3.0)), ..with_slow(&[]) };
+        assert_eq!(ingested(&job).rows(WHO), ["host1,,annotation,load_batch"]);
+    }
+}
+
+#[test]
+fn a_fast_device_and_a_slightly_slow_one_are_not_named() {
+    for slow in [(3, 0.7), (3, 1.01)] {
+        let lake = ingested(&Job { noise: 0.001, ..with_slow(&[slow]) });
+        assert_eq!((lake.rows(WHO).len(), lake.rows(VERDICT)), (0, vec!["nobody,".into()]));
+    }
+}
+
+#[test]
+fn a_skewed_clock_changes_no_verdict() {
+    for (numbers_steps, clock_skew) in [(true, 7), (true, -7), (false, 0), (false, 7)] {
+        let skewed = |slow| ingested(&Job { numbers_steps, clock_skew, ..with_slow(slow) });
+        assert_eq!(skewed(&[(9, 1.2)]).rows(WHO), ["host2,/device:TPU:1,op,fusion.1"]);
+        assert_eq!(skewed(&[]).rows(VERDICT), ["nobody,"]);
+    }
+}
+
+#[test]
+fn it_says_why_it_cannot_tell() {
+    let slow = with_slow(&[(0, 1.3)]);
+    for (job, reason) in [
+        (Job::default(), "one_device"),
+        (Job { has_collectives: false, ..slow.clone() }, "no_collectives"),
+        (Job { steps: 2, ..slow }, "too_few_steps"),
+        (Job::pod(1, 0.2), "too_noisy"),
+        (Job { drops_events: true, ..with_slow(&[]) }, "lost_data"),
+    ] {
+        let lake = ingested(&job);
+        assert_eq!((lake.rows(WHO).len(), lake.rows(VERDICT)), (0, vec![format!("cannot_tell,{reason}")]));
+        assert!(lake.succeed(&["stragglers"]).contains(&format!("Cannot tell ({})", reason.replace('_', " "))));
+    }
+    let scratch = Scratch::new();
+    scratch.record("logs", &with_slow(&[]));
+    scratch.write("steps.toml", b"tables = ['steps']");
+    scratch.ingest(&["--pipeline", "steps.toml"]);
+    assert_eq!(scratch.json(&["stragglers"])["captures"][0]["reason"], "not_computed");
+}
+
+#[test]
+fn a_collective_that_computation_hides_accuses_no_fast_device() {
+    let device = |ordinal: i64| {
+        let (mut steps, mut ops) = (Vec::new(), Vec::new());
+        for at in (0..10).map(|step| step * 1000) {
+            let end = at + if ordinal == 0 { 500 } else { 900 };
+            steps.push(event("step", at, at + 950));
+            ops.push(tpu_op("all-gather-start.1", "all-gather-start", "a", at, at + 1));
+            ops.push(tpu_op("fusion.1", "loop fusion", "a", at + 1, end));
+            ops.push(tpu_op("all-gather-done.1", "all-gather-done", "a", end, end + 1));
+        }
+        plane(&format!("/device:TPU:{ordinal}")).line("Steps", steps).line("XLA Ops", ops)
+    };
+    assert_eq!(crate::support::ingested((0..4).map(device)).rows(VERDICT), ["nobody,"]);
+}
+
+#[test]
+fn one_hosts_devices_are_compared_without_steps() {
+    let device = |ordinal: i64| {
+        let ops = (0..200).map(|call| call * 1000).flat_map(|at| {
+            let arrival = at + if ordinal == 2 { 800 } else { 500 + (at / 1000 + ordinal) % 7 };
+            [tpu_op("dot.1", "dot", "a", at, arrival), tpu_op("all-reduce.1", "all-reduce", "a", arrival, at + 900)]
+        });
+        plane(&format!("/device:TPU:{ordinal}")).line("XLA Ops", ops)
+    };
+    let lake = crate::support::ingested((0..4).map(device));
+    assert_eq!(lake.rows("stragglers device,collectives,times_last,cause_name"), ["/device:TPU:2,200,200,dot.1"]);
+    // The calls are dealt into 64 rounds, and in each of the 200 it takes 297 ps more.
+    let row = &lake.json(&["show", "stragglers"])[0];
+    assert!(row["steps"] == 64 && row["cause_ps"].as_u64().unwrap().abs_diff(200 * 297 / 64) <= 1, "{row}");
+    assert_eq!(lake.rows("straggler_verdicts matched_by"), ["call_order"]);
+}
+
+#[test]
+fn hosts_that_share_no_step_are_not_compared() {
+    let scratch = Scratch::new();
+    for host in 0..2 {
+        let starts = (0..5).map(|step| (step + 10 * host, step * 1000));
+        let steps = starts.clone().map(|(number, at)| event("step", at, at + 900).int("step_num", number));
+        let ops = starts.map(|(_, at)| tpu_op("all-reduce.1", "all-reduce", "a", at + 500 * host, at + 900));
+        let planes = [plane("/device:TPU:0").line("Steps", steps).line("XLA Ops", ops)];
+        scratch.write(&format!("logs/h{host}.xplane.pb"), &encode(planes));
+    }
+    scratch.ingest(&[]);
+    assert_eq!(scratch.rows(VERDICT), ["cannot_tell,no_common_step"]);
+}
+
+#[test]
+fn a_late_host_gives_the_rows_of_a_clean_ingest_though_the_others_files_are_gone() {
+    let (job, scratch) = (with_slow(&[(1, 1.2), (14, 1.3)]), Scratch::new());
+    scratch.record("logs", &job);
+    std::fs::rename(scratch.path("logs/host0.xplane.pb"), scratch.path("late")).unwrap();
+    scratch.ingest(&["--pipeline", "tools"]);
+    (1..4).for_each(|host| std::fs::remove_file(scratch.path(&format!("logs/host{host}.xplane.pb"))).unwrap());
+    std::fs::rename(scratch.path("late"), scratch.path("logs/host0.xplane.pb")).unwrap();
+    scratch.ingest(&["--pipeline", "tools", "--memory-limit", "16MiB", "--threads", "1"]);
+    let clean = ingested(&job);
+    assert_eq!(clean.rows(WHO).len(), 2);
+    for query in [
+        "stragglers host,device,rank,times_last,late_ps,cost_ps,p_value,cause_ps",
+        "straggler_causes host,kind,name,own_ps,peers_ps",
+        "straggler_verdicts message",
+        "device_waits host,device,steps_last,times_last,wait_ps,late_ps,cost_ps",
+    ] {
+        assert_eq!(scratch.rows(query), clean.rows(query));
+    }
+}
+
+/// Of 100 pods, those in which just the slow device is named, and those in which any other is.
+fn named(noise: f64, slowness: f64) -> (usize, usize) {
+    let (scratch, slow_device) = (Scratch::new(), |pod: usize| pod % 16);
+    for pod in 0..100 {
+        let slow = vec![(slow_device(pod), slowness)];
+        scratch
+            .record(&format!("logs/{pod:02}"), &Job { slow, ..Job::pod(pod as u64 + (1e3 * slowness) as u64, noise) });
+    }
+    let report = scratch.json(&["stragglers", "logs"]);
+    let (mut right, mut wrong) = (0, 0);
+    for (pod, capture) in report["captures"].as_array().unwrap().iter().enumerate() {
+        let (host, device) = (format!("host{}", slow_device(pod) / 4), format!("/device:TPU:{}", slow_device(pod) % 4));
+        match &capture["stragglers"].as_array().unwrap()[..] {
+            [] => {}
+            [only] if slowness > 1.0 && only["host"] == host && only["device"] == device => right += 1,
+            _ => wrong += 1,
+        }
+    }
+    println!("noise {noise}, slowness {slowness}: {right} right, {wrong} wrong");
+    (right, wrong)
+}
+
+#[test]
+fn at_3_percent_noise_a_device_a_tenth_slower_is_found() {
+    let (right, wrong) = named(0.03, 1.1);
+    assert!(right >= 95 && wrong <= 1);
+}
+
+#[test]
+fn healthy_pods_are_not_accused_however_noisy() {
+    assert!(named(0.03, 1.0).1 <= 1 && named(0.2, 1.0).1 <= 1);
+}
