@@ -15,6 +15,9 @@ use futures::StreamExt;
 
 use crate::error::{Error, Result};
 use crate::flow::{Graph, Runtime};
+use crate::hlo::graph::{Scope, View};
+use crate::hlo::text::Style;
+use crate::hlo::{Program, as_xspace};
 use crate::ingest::Stages;
 use crate::ingest::host::{Reading, host_stage, run_sorted};
 use crate::lake::Table;
@@ -75,6 +78,28 @@ pub fn parts(bytes: &[u8]) {
 
 pub fn packed(bytes: &[u8]) {
     Source::fuzz_packed(bytes);
+}
+
+/// Decoding finds costs and buffers. The rest is what the tables, the text and the pictures ask of a program.
+pub fn hlo(bytes: &[u8]) {
+    accepted(as_xspace(&data(bytes)));
+    let Ok(program) = &Program::decode(bytes.to_vec()) else { return };
+    for op in &program.instructions {
+        drop((op.category(), op.framework_op(), program.operand_bytes(op), program.fusion_parent(op)));
+        drop((program.replica_groups(op), program.trip_count(op), program.custom_call_target(op)));
+        drop((program.stack(op).count(), program.instruction_text(op, Style::OP)));
+    }
+    for (memory, buffer) in program.memory.iter().flat_map(|memory| memory.buffers.iter().map(move |b| (memory, b))) {
+        _ = (buffer.shape(program), memory.is_live_at_peak(buffer));
+        assert!(buffer.unpadded.is_none_or(|unpadded| unpadded <= buffer.size));
+    }
+    let mut points = program.memory.iter().flat_map(|memory| memory.spaces.values()).flat_map(|space| &space.points);
+    assert!(points.all(|point| point.unpadded_bytes <= point.heap_bytes));
+    program.text(Style { operand_shapes: false, metadata: true, backend_config: true }, None).for_each(drop);
+    let around = Scope::Around { op: bytes.len() % program.instructions.len(), depth: 2 };
+    let scope = [Scope::Program, Scope::Computation(bytes.len() % program.computations.len()), around][bytes.len() % 3];
+    let view = View { program, name: String::new(), scope, opens_fusions: true, times: Default::default() };
+    drop((view.dot(), view.html(), view.graphdef().count()));
 }
 
 /// Pipeline and label files, and each line as a path and as the value of a flag.
