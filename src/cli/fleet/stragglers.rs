@@ -72,7 +72,7 @@ fn accusation(straggler: &Straggler) -> Vec<String> {
     let mut lines = vec![
         format!("  {}, {}", safe(host), safe(device.as_deref().unwrap_or("all its devices"))),
         format!(
-            "    last in {steps_last} of {steps} steps and {times_last} of {collectives} collectives (p = {p_value:.0e})"
+            "    last in {steps_last} of {steps} steps and {times_last} of {collectives} collectives (p ≤ {p_value:.0e})"
         ),
         format!(
             "    late by {} a step ({:.1}%), which cost the others {} of device time",

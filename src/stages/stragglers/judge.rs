@@ -9,6 +9,8 @@ use super::waits::Shortest;
 
 /// The chance that is allowed of naming anyone in a capture of devices that are all alike.
 const FALSE_ALARMS: f64 = 0.005;
+/// The tests' tails mean nothing this far out.
+const LEAST_CHANCE: f64 = 1e-12;
 /// Of a step. Healthy chips differ by a percent or so, steadily enough for a test to see it.
 const LEAST_LATENESS: f64 = 0.02;
 /// From so many suspects, one must also stand out from the spread of the others.
@@ -170,7 +172,10 @@ fn verdicts(records: &[Record], tests: f64) -> Vec<Option<Evidence>> {
         |record: &Record| record.steady_share() >= LEAST_LATENESS && record.late_share() > Some(3.0 * spread);
     let evidence = |record: &Record| {
         let chance = (record.is_judged() && is_large(record)).then(|| record.chance() * shares.len() as f64 * tests);
-        Some(Evidence { chance: chance.filter(|chance| *chance <= FALSE_ALARMS)?, record: record.clone() })
+        Some(Evidence {
+            chance: chance.filter(|chance| *chance <= FALSE_ALARMS)?.max(LEAST_CHANCE),
+            record: record.clone(),
+        })
     };
     records.iter().map(evidence).collect()
 }

@@ -182,3 +182,20 @@ fn it_needs_a_lake_and_names_the_tables_that_captures_lack() {
     assert!(scratch.run(&["rollup"]).stderr.contains("device_time is missing for 1 of the captures"));
     assert_eq!(scratch.rows("fleet_jobs captures,profiled_hours,step_p50_ps"), ["1,,"]);
 }
+
+#[test]
+fn a_rebuild_mends_a_deleted_file_and_a_newer_rollup_is_left_alone() {
+    let scratch = Scratch::new();
+    scratch.add("a", &Job::default(), &[]);
+    scratch.succeed(&["rollup"]);
+    let rows = scratch.fleet();
+    std::fs::remove_dir_all(scratch.path("lake/fleet_ops")).unwrap();
+    scratch.succeed(&["rollup", "--rebuild"]);
+    assert_eq!(scratch.fleet(), rows);
+
+    let mut manifest = scratch.manifest();
+    manifest["derived"]["rollup"]["versions"]["fleet_jobs"] = json!(1000);
+    scratch.write("lake/_xlake/manifest.json", manifest.to_string().as_bytes());
+    assert!(scratch.run(&["rollup", "--by", "team"]).stderr.contains("upgrade xlake"));
+    assert_eq!(scratch.fleet(), rows);
+}

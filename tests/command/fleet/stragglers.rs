@@ -109,6 +109,62 @@ fn it_says_why_it_cannot_tell() {
     assert_eq!(scratch.json(&["stragglers"])["captures"][0]["reason"], "not_computed");
 }
 
+/// One host's eight devices for 40 steps. `work` gives a device's op in a step, its length, and the collective after it.
+fn on_one_host(work: impl Fn(i64, i64) -> (&'static str, i64, &'static str)) -> Scratch {
+    crate::support::ingested((0..8).map(|device| {
+        let (mut steps, mut ops) = (Vec::new(), Vec::new());
+        for (step, at) in (0..40).map(|step| (step, step * 10_000)) {
+            let (op, length, collective) = work(device, step);
+            let peers = (0..8).map(|peer| work(peer, step)).filter(|peer| peer.2 == collective);
+            let end = at + peers.map(|peer| peer.1).max().unwrap() + 100;
+            let arrival = at + length + (device + step) % 8;
+            steps.push(event("step", at, end));
+            ops.extend([tpu_op(op, op, "a", at, arrival), tpu_op(collective, "all-reduce", "a", arrival, end)]);
+        }
+        plane(&format!("/device:TPU:{device}")).line("Steps", steps).line("XLA Ops", ops)
+    }))
+}
+
+#[test]
+fn a_device_that_is_late_again_and_again_is_named_but_not_for_one_hiccup() {
+    let late_every = |period: i64| {
+        on_one_host(|device, step| ("dot", if device == 3 && step % period == 1 { 3000 } else { 1000 }, "all-reduce.1"))
+    };
+    assert_eq!(late_every(2).rows(WHO), ["h,/device:TPU:3,op,dot"]);
+    assert_eq!(late_every(40).rows(WHO).len(), 0);
+}
+
+#[test]
+fn a_wait_for_input_is_named_as_the_cause() {
+    let lake = Scratch::new();
+    for host in 0..4 {
+        let (mut steps, mut ops) = (Vec::new(), Vec::new());
+        for at in (0..10).map(|step| step * 1000) {
+            let fed = at + if host == 2 { 300 } else { 10 };
+            steps.push(event("step", at, at + 900));
+            ops.push(tpu_op("infeed.1", "infeed", "a", at, fed));
+            ops.push(tpu_op("dot.1", "dot", "a", fed, fed + 500));
+            ops.push(tpu_op("all-reduce.1", "all-reduce", "a", fed + 500, at + 900));
+        }
+        let planes = [plane("/device:TPU:0").line("Steps", steps).line("XLA Ops", ops)];
+        lake.write(&format!("logs/h{host}.xplane.pb"), &encode(planes));
+    }
+    lake.ingest(&[]);
+    assert_eq!(lake.rows("stragglers host,cause,cause_ps"), ["h2,input,290"]);
+}
+
+#[test]
+fn only_devices_that_run_the_same_collectives_are_compared() {
+    let stages = |slow: i64| {
+        on_one_host(|device, _| match device {
+            0..4 => ("dot", 1000, "all-reduce.1"),
+            _ => ("dot", if device == slow { 2500 } else { 2000 }, "all-reduce.2"),
+        })
+    };
+    assert_eq!(stages(-1).rows(VERDICT), ["nobody,"]);
+    assert_eq!(stages(6).rows("stragglers device,steps_last"), ["/device:TPU:6,40"]);
+}
+
 #[test]
 fn a_collective_that_computation_hides_accuses_no_fast_device() {
     let device = |ordinal: i64| {
