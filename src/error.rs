@@ -20,6 +20,8 @@ pub enum Error {
     Usage(String),
     #[error("{0}")]
     Failed(String),
+    #[error("internal error: {0}; please report this")]
+    Bug(String),
     #[error("interrupted; finished captures are kept, and nothing is left half written")]
     Interrupted,
     /// The reader of standard output went away, as `head` does.
@@ -75,7 +77,15 @@ impl Error {
     }
 
     pub fn bug(what: impl Display) -> Self {
-        Self::Failed(format!("internal error: {what}; please report this"))
+        Self::Bug(what.to_string())
+    }
+
+    /// For work on one input. If that input trips up xlake itself, it must not hold up every other, night after night.
+    pub fn blaming_input(self) -> Self {
+        match self {
+            Self::Bug(what) => Self::bad_input(format!("internal error: {what}"), None, "please report this"),
+            error => error,
+        }
     }
 }
 

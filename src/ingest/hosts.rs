@@ -84,7 +84,7 @@ async fn get_host(cx: &Context, job: &CaptureJob, host: &HostJob, workplace: &Wo
         let host = host::run_sorted(cx.runtime(), reading, host::graph).await?;
         source.check_unchanged().map(|()| host)
     };
-    let reason = match read.await {
+    let reason = match read.await.map_err(Error::blaming_input) {
         Ok(host) => {
             let (encoded, host) = cx.compute(move || Ok((StateCache::encode(&host.entry, &host.state)?, host))).await?;
             let cache = workplace.cache.clone();

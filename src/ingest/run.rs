@@ -142,7 +142,7 @@ impl Run<'_> {
         };
         let mut finished = stream::iter(jobs).map(&run).buffered(hosts_at_once(runtime) + 1);
         while let Some((job, output, mut rejections)) = finished.next().await {
-            match output {
+            match output.map_err(Error::blaming_input) {
                 Ok(output) => self.finish(&job, output, labeller)?,
                 Err(Error::BadInput(reason)) => rejections.extend(held_back(&job, &rejections, &reason)),
                 Err(error) => return Err(error),

@@ -68,7 +68,7 @@ pub struct CaptureEntry {
     pub files: Vec<FileEntry>,
 }
 
-/// By table. Nearly all captures have the same, so they share one copy.
+/// By table. Nearly all captures and hosts have the same, so they share one copy.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 pub struct Versions(Arc<BTreeMap<String, u32>>);
 
@@ -89,7 +89,7 @@ pub struct HostEntry {
     /// The capture that had a file of the same content first.
     pub copy_of: Option<String>,
     /// The version of each table with a file per host that was computed for it.
-    pub tables: BTreeMap<String, u32>,
+    pub tables: Versions,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -151,6 +151,18 @@ impl<'de> Deserialize<'de> for Versions {
     }
 }
 
+impl Extend<(String, u32)> for Versions {
+    fn extend<I: IntoIterator<Item = (String, u32)>>(&mut self, versions: I) {
+        *self = (*self.0).clone().into_iter().chain(versions).collect();
+    }
+}
+
+impl Versions {
+    fn remove(&mut self, table: &str) {
+        *self = (*self.0).clone().into_iter().filter(|(name, _)| name != table).collect();
+    }
+}
+
 impl std::ops::Deref for Versions {
     type Target = BTreeMap<String, u32>;
 
@@ -166,12 +178,7 @@ impl CaptureEntry {
             host.tables.remove(table);
         }
         if !self.hosts.iter().any(|host| host.tables.contains_key(table)) {
-            self.tables = self
-                .tables
-                .iter()
-                .filter(|(name, _)| *name != table)
-                .map(|(name, version)| (name.clone(), *version))
-                .collect();
+            self.tables.remove(table);
         }
     }
 }

@@ -199,7 +199,10 @@ impl Source {
         match Location::parse(address.as_ref()).map_err(|_| gone("it came from standard input"))? {
             Location::Local(path) => describe(&path, &layout).map_err(|error| Error::unreadable(error, None)),
             Location::Remote(bucket, key) => {
-                let stamp = bucket.head(&key)?.ok_or_else(|| gone("it is gone"))?;
+                let stamp = bucket
+                    .head(&key)
+                    .map_err(|_| gone("its bucket is out of reach"))?
+                    .ok_or_else(|| gone("it is gone"))?;
                 Ok(Self::new(address.into(), stamp, Origin::Object(bucket, key), &layout))
             }
         }

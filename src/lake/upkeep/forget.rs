@@ -51,7 +51,7 @@ pub fn forget(lake: &mut Lake, ids: &BTreeSet<String>, only: Option<&'static Tab
         Table::of_captures().for_each(|table| lake.remove_rows(id, table, None));
         let manifest = lake.edit_manifest();
         let Some(CaptureEntry { date, root, mut hosts, .. }) = manifest.captures.remove(id) else { continue };
-        hosts.iter_mut().for_each(|host| host.tables.clear());
+        hosts.iter_mut().for_each(|host| host.tables = Default::default());
         manifest.forgotten.insert(id.clone(), CaptureEntry { date, root, hosts, ..CaptureEntry::default() });
     }
     lake.all_or_nothing(write_rejections)?;
