@@ -17,6 +17,9 @@ use super::shape::Shape;
 use super::{cost, proto};
 use crate::xspace::wire::{Malformed, Wire, fields};
 
+/// A name, an opcode, a shape and an id take more than this.
+const MIN_INSTRUCTION_BYTES: usize = 16;
+
 /// Why a program cannot be used.
 pub struct Damage(pub String);
 
@@ -117,6 +120,11 @@ impl<'a> Decoder<'a> {
             }
         }
         let last = computations.len().checked_sub(1).ok_or(Damage("it has no computations".into()))?;
+        // Growing by doubling would take three times the room at its worst.
+        let instructions =
+            computations.iter().flat_map(|computation| fields(computation)).filter(|field| matches!(field, Ok((2, _))));
+        let count = instructions.count().min(self.whole.len() / MIN_INSTRUCTION_BYTES);
+        self.program.instructions.reserve_exact(count);
         computations.into_iter().try_for_each(|computation| self.computation(computation))?;
         let named = self.program.computations.iter().position(|computation| computation.name.as_bytes() == entry_name);
         self.program.entry = named.or(self.computation_of_id.get(&entry_id).copied()).unwrap_or(last);
@@ -178,6 +186,9 @@ impl<'a> Decoder<'a> {
                 (38, payload) => push_ints(&mut callees, payload)?,
                 _ => {}
             }
+        }
+        if opcode.is_empty() {
+            return Err(Damage("an instruction has no opcode".into()));
         }
         self.operand_counts.push(self.operand_ids.len() - operands_before);
         self.calls.extend((!callees.is_empty()).then_some((self.program.instructions.len(), callees)));

@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 use crate::export::Export;
 use crate::flow::{Graph, Input, Runtime};
 use crate::hlo::graph::Measured;
-use crate::hlo::{self, Library, Listed, Program};
+use crate::hlo::{Library, Listed, Program};
 use crate::ingest::host::{Reading, run_sorted};
 use crate::ingest::{Progress, Stages, batch_bytes};
 use crate::pipeline::Pipeline;
@@ -74,7 +74,6 @@ impl Found {
         for source in sources {
             let read = async {
                 let data = source.open(&runtime.context("open")).await?;
-                let data = hlo::as_xspace(&data)?.unwrap_or(data);
                 let reading =
                     Reading { data, batch_bytes, progress: progress.share(source.stamp.size), ..Reading::default() };
                 run_sorted(runtime, reading, |reading| graph(reading, with_times)).await

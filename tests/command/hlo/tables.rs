@@ -76,6 +76,14 @@ fn what_a_newer_xla_adds_passes_through() {
     assert_eq!(scratch.rows("hlo_stats category,hlo_text,flops"), ["quantum-op,%new.1 = type99[4]{0} quantum-op(),"]);
 }
 
+#[test]
+fn a_program_that_was_saved_by_itself_is_ingested_when_it_is_named() {
+    let scratch = Scratch::new();
+    scratch.write("dump/module_0001.jit_f.hlo.pb", &layer().encode_to_vec());
+    scratch.succeed(&["ingest", "dump/module_0001.jit_f.hlo.pb"]);
+    assert_eq!(scratch.rows("hlo_modules program_name,instruction_count,peak_memory_bytes"), ["jit_f,8,288"]);
+}
+
 /// Every host has the layer, and `own` has one more program.
 fn write_host(scratch: &Scratch, name: &str, own: Option<i64>) {
     let (shared, other) =
