@@ -28,7 +28,9 @@ impl MissingFiles {
             lake.manifest().files.iter().filter(|file| is_meant(file)).map(|file| file.table.clone()).collect();
         lake.remove_files(is_meant);
         if lost.iter().any(|name| name != "runs" && Table::find(name).is_ok_and(|table| table.of_lake)) {
-            lake.edit_manifest().derived.clear();
+            // A record with no versions keeps its options, and has all its rows made again.
+            let records = lake.edit_manifest().derived.values_mut().filter_map(|record| record.as_object_mut());
+            records.for_each(|record| drop(record.remove("versions")));
         }
         lost.contains("diagnostics")
     }

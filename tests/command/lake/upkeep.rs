@@ -139,6 +139,18 @@ fn verify_names_each_fault_and_its_advice_mends_it() {
 }
 
 #[test]
+fn a_deleted_fleet_table_comes_back_with_its_grouping() {
+    let scratch = Scratch::new();
+    scratch.write(&path("a", 1, "h0"), &profile(1, 1));
+    scratch.ingest(&["--pipeline", "fleet", "--label", "team=x"]);
+    scratch.succeed(&["rollup", "--by", "team", "--every", "week"]);
+    let before = globbed(&scratch, "lake");
+    fs::remove_dir_all(scratch.path("lake/fleet_jobs")).unwrap();
+    scratch.ingest(&["--pipeline", "fleet"]);
+    assert!(globbed(&scratch, "lake") == before && before["fleet_jobs"].len() == 1);
+}
+
+#[test]
 fn damage_is_not_copied_into_a_new_file() {
     let scratch = lake_of_three();
     let files: Vec<_> =
