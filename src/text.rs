@@ -55,8 +55,12 @@ pub fn parse_span(typed: &str) -> Result<Duration, String> {
         ("hours", 3600),
         ("days", 86_400),
         ("weeks", 604_800),
+        ("months", 2_629_800),
         ("years", 31_557_600),
     ];
+    if unit.trim() == "M" {
+        return Err(format!("'{typed}' could be minutes or months; write min or months"));
+    }
     let unit = unit.trim().to_lowercase();
     let factor = units.into_iter().find(|(name, _)| name.starts_with(&unit)).map(|(_, seconds)| f64::from(seconds));
     let seconds = number
@@ -121,7 +125,7 @@ mod tests {
         assert_eq!(spans, [90_000, 90_000, 7_200_000, 2_592_000_000, 604_800_000, 500]);
         let moments = ["2025-01-02", "2025-01-02 00:00", "2025-01-02T01:00:00+01:00"];
         assert!(moments.iter().all(|typed| parse_moment(typed).unwrap().timestamp() == 1_735_776_000));
-        assert!(["2025", "-1d", "1e99d", "3 months", "2025-13-01"].iter().all(|typed| parse_moment(typed).is_err()));
+        assert!(["2025", "-1d", "1e99d", "6M", "2025-13-01"].iter().all(|typed| parse_moment(typed).is_err()));
     }
 
     #[test]

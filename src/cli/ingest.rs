@@ -104,6 +104,12 @@ fn round(
     }
     let listing = arguments.inputs.list(arguments.watch)?;
     stop::listen()?;
+    if listing.inputs.left_out > 0 && !is_repeat {
+        print::note(&format!(
+            "--since and --exclude left out {}",
+            print::count(listing.inputs.left_out as u64, "file")
+        ));
+    }
     let (mut lake, kept) = (Lake::open(&common.lake, writing::on_wait)?, RefCell::new((Vec::new(), 0)));
     let on_capture = |capture: CaptureReport| {
         let fields = json!({ "capture_id": capture.capture_id, "root": capture.root, "host_count": capture.host_count, "quality": capture.quality });

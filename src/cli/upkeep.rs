@@ -35,7 +35,7 @@ pub struct Choice {
     #[arg(long = "label", value_name = "KEY=VALUE", value_parser = labels::parse)]
     labels: Vec<(String, String)>,
     /// Only captures of a day before this date, or before this long ago, as in 2025-01-31 or 90d
-    #[arg(long, visible_alias = "before", value_name = "AGE|DATE", value_parser = text::parse_moment)]
+    #[arg(long, visible_alias = "before", value_name = "AGE|DATE", value_parser = parse_age)]
     older_than: Option<DateTime<Utc>>,
     /// Every capture
     #[arg(long, conflicts_with_all = ["labels", "older_than"])]
@@ -73,6 +73,16 @@ pub struct Label {
     remove: Vec<String>,
     #[command(flatten)]
     monitoring: Monitoring,
+}
+
+/// Captures are chosen by their day, so a shorter age is a slip, such as `6m` for months, that would choose them all.
+fn parse_age(typed: &str) -> Result<DateTime<Utc>, String> {
+    match text::parse_span(typed) {
+        Ok(age) if !age.is_zero() && age.as_secs() < 86_400 => {
+            Err("it is less than a day; write it as 90d or 6months".into())
+        }
+        _ => text::parse_moment(typed),
+    }
 }
 
 impl Choice {

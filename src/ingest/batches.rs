@@ -9,6 +9,8 @@ use crate::lake::Manifest;
 use crate::source::{Search, Source, is_archive_name};
 
 const LEAST_FILES: usize = 256;
+/// Past this, files that lie together are more likely many captures in one folder.
+const MOST_HOSTS: usize = 4096;
 /// Of files that are new or changed.
 const MOST_BYTES: u64 = 2 << 30;
 /// An archive takes more room once it is unpacked, and holds a descriptor.
@@ -37,6 +39,8 @@ impl Batches {
             (Self { waiting: Vec::new(), known, hasher }, sources, Vec::new());
         sources.retain(|source| {
             let known = manifest.archives.get(&source.address()).filter(|_| !force);
+            // One that was named is to be rejected if it holds no profile.
+            let known = known.filter(|known| !known.members.is_empty() || !search.layout.inputs.contains(&source.path));
             let known =
                 known.filter(|known| (known.size, &known.version) == (source.stamp.size, &source.stamp.version));
             known.map(|known| members.extend(source.known_members(&known.members, &search.layout))).is_none()
@@ -82,10 +86,11 @@ impl Batches {
         self.waiting.iter().map(|(source, _)| source.stamp.size).sum()
     }
 
-    /// Sorting a batch and committing it take time for every capture of the lake, so a larger lake has larger batches.
+    /// Sorting a batch and committing it take time for every host of the lake, so a larger lake has larger batches.
     pub fn next(&mut self, manifest: &Manifest, search: &Search) -> Option<Vec<Source>> {
-        let (most_files, mut batch, mut bytes) =
-            (LEAST_FILES.max(manifest.captures.len() / 8), Vec::<Source>::new(), 0_u64);
+        let hosts: usize =
+            manifest.captures.values().chain(manifest.forgotten.values()).map(|capture| capture.hosts.len()).sum();
+        let (most_files, mut batch, mut bytes) = (LEAST_FILES.max(hosts / 8), Vec::<Source>::new(), 0_u64);
         let belong_together = |a: &Source, b: &Source| {
             let gap = a.place.folder_time.zip(b.place.folder_time).map_or(0, |(a, b)| (a - b).num_seconds().abs());
             let is_near = a.place.group.is_some() || gap <= search.layout.gap_seconds;
@@ -93,7 +98,8 @@ impl Batches {
         };
         while let Some((source, room)) = self.waiting.pop_if(|(next, _)| {
             (batch.len() < most_files && bytes < MOST_BYTES)
-                || batch.last().is_some_and(|last| belong_together(last, next))
+                || (batch.len() < most_files.max(MOST_HOSTS)
+                    && batch.last().is_some_and(|last| belong_together(last, next)))
         }) {
             batch.push(source);
             bytes = bytes.saturating_add(room);

@@ -10,7 +10,7 @@ use super::sorting::sort;
 use super::{Report, labels};
 use crate::error::Result;
 use crate::flow::Runtime;
-use crate::lake::{Labels, Manifest};
+use crate::lake::{ArchiveEntry, Labels, Manifest};
 use crate::pipeline::Pipeline;
 use crate::source::Listing;
 
@@ -66,6 +66,9 @@ pub async fn dry_run(
         report.rejected.extend(sorted.rejections);
         report.still_rejected.extend(
             sorted.dead.into_iter().map(|address| (address.clone(), manifest.rejected[&address].message.clone())),
+        );
+        manifest.archives.extend(
+            sorted.archives.iter().map(|(archive, members)| (archive.address(), ArchiveEntry::of(archive, members))),
         );
         let mut members = sorted.archives.into_iter().flat_map(|(_, members)| members).collect();
         inputs.search.narrow(&mut members);

@@ -7,7 +7,7 @@ use chrono::DateTime;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::neighbours::{Member, Neighbours};
-use crate::lake::{HostEntry, Manifest};
+use crate::lake::{ArchiveEntry, CaptureEntry, HostEntry, Manifest};
 use crate::source::{Inputs, Layout, Place, Source};
 
 /// The files of this run that belong to one capture.
@@ -19,6 +19,15 @@ pub struct Update {
     pub hosts: Vec<(HostEntry, Source)>,
     /// The addresses of its files that could not be read.
     pub unreadable: BTreeSet<String>,
+    /// The tables whose rows it lost with a file that someone deleted.
+    pub lost_tables: BTreeSet<String>,
+}
+
+impl Update {
+    /// For a capture that has to be redone though none of its files was given.
+    pub fn of(stored: &CaptureEntry) -> Self {
+        Self { date: stored.date.clone(), root: stored.root.clone(), ..Self::default() }
+    }
 }
 
 pub type Slot = (PathBuf, String);
@@ -76,10 +85,10 @@ impl<'a> Identities<'a> {
     pub fn add(&mut self, probed: Vec<(HostEntry, Source)>, other_places: &[Place]) {
         let new_content: HashMap<_, _> =
             probed.iter().map(|(host, source)| (slot_hash(&source.place), host.fingerprint.clone())).collect();
-        let (inputs, layout) = (self.inputs, self.layout);
+        let (manifest, inputs, layout) = (self.manifest, self.inputs, self.layout);
         let has_left = |known: &HostEntry| match new_content.get(&slot_hash(&layout.place(known.address.as_ref()))) {
             Some(fingerprint) => *fingerprint != known.fingerprint,
-            None => inputs.has_left(known.archive.as_ref().unwrap_or(&known.address)),
+            None => has_left(known, manifest, inputs),
         };
         // In this order: files that were only touched, files that moved or were renamed, and files whose content changed.
         let mut rest = self.match_known(probed, |identities, host, source| {
@@ -101,8 +110,8 @@ impl<'a> Identities<'a> {
                 .at(&source.place)
                 .filter(|(id, _)| source.place.is_session_folder || identities.manifest.captures.contains_key(*id))
         });
-        self.drop_archived_twins(&mut rest);
-        self.find_neighbours(rest.iter().map(|(_, source)| &source.place).chain(other_places));
+        let twins = self.drop_archived_twins(&mut rest);
+        self.find_neighbours(rest.iter().map(|(_, source)| &source.place).chain(other_places), &twins);
         self.add_unknown(rest);
     }
 
@@ -126,8 +135,9 @@ impl<'a> Identities<'a> {
     }
 
     /// An archive that was made of a folder, or unpacked into one, holds the same hosts and not more of them.
-    fn drop_archived_twins(&mut self, files: &mut Vec<(HostEntry, Source)>) {
-        let mut archives = HashMap::new();
+    /// Returns the twins of known hosts, each with its capture.
+    fn drop_archived_twins(&mut self, files: &mut Vec<(HostEntry, Source)>) -> Vec<(&'a String, HostEntry)> {
+        let (mut archives, mut twins) = (HashMap::new(), Vec::new());
         files.retain(|(host, source)| {
             let is_twin = |(_, known): &&Known| known.host == host.host && known.archive != host.archive;
             let known = self.by_content.get(&*host.fingerprint).and_then(|alike| alike.iter().find(is_twin)).copied();
@@ -137,15 +147,20 @@ impl<'a> Identities<'a> {
             let first = archives.entry((host.fingerprint.clone(), host.host.clone())).or_insert(host.archive.clone());
             let is_new = known.is_none() && *first == host.archive;
             self.twins.extend((!is_new).then(|| host.clone()));
+            twins.extend(known.map(|(capture_id, _)| (capture_id, host.clone())));
             is_new
         });
+        twins
     }
 
-    fn find_neighbours<'p>(&mut self, places: impl Iterator<Item = &'p Place>) {
+    fn find_neighbours<'p>(&mut self, places: impl Iterator<Item = &'p Place>, twins: &[(&String, HostEntry)]) {
         self.neighbours.extend(places.map(|place| (place.neighbourhood(), Neighbours::new(self.layout.gap_seconds))));
         let unseen = all_hosts(self.manifest).filter(|(_, host)| !self.seen.contains(&host.host_id));
         let given = self.updates.iter().flat_map(|(id, update)| update.hosts.iter().map(move |(host, _)| (id, host)));
-        for (capture_id, host) in unseen.chain(given).take(if self.neighbours.is_empty() { 0 } else { usize::MAX }) {
+        let twins = twins.iter().map(|(capture_id, host)| (*capture_id, host));
+        for (capture_id, host) in
+            unseen.chain(given).chain(twins).take(if self.neighbours.is_empty() { 0 } else { usize::MAX })
+        {
             let member = Member::of(host, self.layout);
             // A file that joins a forgotten capture is never read, so it takes a time to show that it belongs there.
             if (member.has_a_time() || !self.manifest.forgotten.contains_key(capture_id))
@@ -177,8 +192,17 @@ impl<'a> Identities<'a> {
             members.into_iter().for_each(|member| neighbours.enrol(&capture_id, member));
             for (host, source) in unit {
                 let name = format!("{capture_id}/{}/{}", host.rank.as_deref().unwrap_or_default(), host.host);
-                let host_id =
-                    free_id('h', &name, &host.address, |id| !known_ids.contains(id) && !self.seen.contains(id));
+                // A file that was finished and then moved has neither its place nor its content.
+                let is_predecessor = |known: &&HostEntry| {
+                    (&known.host, &known.rank) == (&host.host, &host.rank)
+                        && !self.seen.contains(&known.host_id)
+                        && has_left(known, manifest, self.inputs)
+                };
+                let stored = manifest.captures.get(&capture_id).filter(|_| source.place.group.is_none());
+                let host_id = match stored.and_then(|capture| capture.hosts.iter().find(is_predecessor)) {
+                    Some(known) => known.host_id.clone(),
+                    None => free_id('h', &name, &host.address, |id| !known_ids.contains(id) && !self.seen.contains(id)),
+                };
                 let mut alike = self.by_content.get(&*host.fingerprint).into_iter().flatten();
                 let known = alike.find(|(id, known)| known.copy_of.is_none() && manifest.captures.contains_key(*id));
                 let original = first_with_content
@@ -208,6 +232,14 @@ impl<'a> Identities<'a> {
         let known = self.at(place).map(|(id, _)| id.as_str());
         known.or_else(|| self.neighbours.get(&place.neighbourhood())?.nearest_by_path(place.clone())).map(str::to_owned)
     }
+}
+
+/// An archive that was packed anew is recorded before its members are sorted.
+fn has_left(known: &HostEntry, manifest: &Manifest, inputs: &Inputs) -> bool {
+    let Some(archive) = &known.archive else { return inputs.has_left(&known.address) };
+    let name = known.address.get(archive.len() + 1..).unwrap_or_default();
+    let lacks_it = |entry: &ArchiveEntry| entry.members.binary_search_by(|member| (*member.0).cmp(name)).is_err();
+    inputs.has_left(archive) || manifest.archives.get(archive).is_some_and(lacks_it)
 }
 
 /// Those of live captures come last, so that they win a slot.

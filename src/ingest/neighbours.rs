@@ -21,7 +21,10 @@ impl Member {
     }
 
     pub fn has_a_time(&self) -> bool {
-        self.place.group.is_none() && (self.window.is_some() || self.place.is_session_folder)
+        match &self.place.group {
+            Some(group) => self.place.is_session_folder && group.starts_with(&self.place.folder),
+            None => self.window.is_some() || self.place.is_session_folder,
+        }
     }
 
     fn folder_seconds(&self) -> Option<i64> {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::identity::Update;
+use super::identity::{Update, slot};
 use crate::lake::{CaptureEntry, HostEntry, Manifest, Table};
 use crate::pipeline::Pipeline;
 use crate::source::{Inputs, Source};
@@ -55,22 +55,23 @@ impl CaptureJob {
         let unknown = CaptureEntry::default();
         let stored = manifest.captures.get(id).unwrap_or(&unknown);
         let hosts = host_jobs(stored, update.hosts, force);
-        let forgotten_tables = if force { BTreeSet::new() } else { stored.forgotten_tables.clone() };
+        let mut forgotten_tables = stored.forgotten_tables.clone();
+        forgotten_tables.retain(|name| !(force && pipeline.tables.iter().any(|table| table.name == name)));
         let is_given = hosts.iter().any(|host| host.source.is_some());
-        let asked: Vec<_> = pipeline
-            .tables
-            .iter()
-            .copied()
-            .filter(|table| is_given && !forgotten_tables.contains(table.name))
-            .collect();
+        let is_asked = |table: &&Table| {
+            (is_given || update.lost_tables.contains(table.name)) && !forgotten_tables.contains(table.name)
+        };
+        let asked: Vec<_> = pipeline.tables.iter().copied().filter(is_asked).collect();
         // Tables that a wider pipeline wrote are kept up to date along with the rest, and keep their options.
         let is_written = |table: &&Table| {
             stored.tables.contains_key(table.name) || asked.iter().any(|other| other.name == table.name)
         };
         let tables: Vec<_> = Table::of_captures().filter(is_written).collect();
-        let options = pipeline.options_over(&stored.options);
-        let is_still_unread =
-            |address: &&String| !inputs.is_gone(address) && !hosts.iter().any(|host| host.entry.address == **address);
+        let options = if is_given { pipeline.options_over(&stored.options) } else { stored.options.clone() };
+        let slot_of = |address: &String| slot(&inputs.search.layout.place(address.as_ref()));
+        let is_still_unread = |address: &&String| {
+            !inputs.is_gone(address) && !hosts.iter().any(|host| slot_of(&host.entry.address) == slot_of(address))
+        };
         let unreadable_files: BTreeSet<_> =
             stored.unreadable_files.iter().filter(is_still_unread).chain(&update.unreadable).cloned().collect();
         let is_done = |host: &HostJob| {

@@ -68,9 +68,7 @@ pub fn twins_and_archives(lake: &mut Lake, given: &BTreeSet<String>, sorted: &So
         }
     }
     for (archive, members) in &sorted.archives {
-        let (size, version) = (archive.stamp.size, archive.stamp.version.clone());
-        let entry = ArchiveEntry { size, version, members: members.iter().filter_map(Source::as_member).collect() };
-        lake.edit_manifest().archives.insert(archive.address(), entry);
+        lake.edit_manifest().archives.insert(archive.address(), ArchiveEntry::of(archive, members));
     }
 }
 

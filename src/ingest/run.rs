@@ -10,6 +10,7 @@ use tokio::sync::Semaphore;
 use super::batches::Batches;
 use super::capture::{self, CaptureOutput, hosts_at_once};
 use super::hosts::Workplace;
+use super::identity::Update;
 use super::labels::Labeller;
 use super::plan::{CaptureJob, HostJob};
 use super::sorting::{Sorted, sort};
@@ -19,7 +20,7 @@ use crate::flow::{Runtime, stop};
 use crate::lake::upkeep::{MissingFiles, write_rejections};
 use crate::lake::{Lake, Table};
 use crate::pipeline::Pipeline;
-use crate::source::{Inputs, Listing, Rejection, Source};
+use crate::source::{Inputs, Listing, Rejection, Source, found_nothing};
 
 /// Within a batch, a commit covers all the captures that finish in this time.
 const COMMIT_INTERVAL: Duration = Duration::from_secs(5);
@@ -93,6 +94,12 @@ impl Run<'_> {
             batches.put_first(members);
             stop::check()?;
         }
+        let has_files =
+            self.report.files_found > 0 || !self.report.rejected.is_empty() || !self.report.still_rejected.is_empty();
+        if !has_files && !search.may_find_nothing && search.since_unix_ns.is_none() {
+            // There were only archives of other things.
+            return Err(found_nothing(&search.layout.inputs));
+        }
         self.lake.keep_readable(self.request.pipeline.tables.iter().copied());
         self.lake.keep_readable(Table::all().iter().filter(|table| table.of_lake));
         Ok(())
@@ -104,7 +111,10 @@ impl Run<'_> {
         let mut sorted = sort(self.runtime, self.lake.manifest(), self.inputs, &sources, *force).await?;
         let given: BTreeSet<_> = sources.iter().map(Source::address).collect();
         self.report.files_found += (given.len() - sorted.archives.len()) as u64;
-        missing.drop_those_of(self.lake, sorted.updates.keys());
+        for (id, table) in missing.drop_those_of(self.lake, sorted.updates.keys()) {
+            let stored = &self.lake.manifest().captures[&id];
+            sorted.updates.entry(id).or_insert_with(|| Update::of(stored)).lost_tables.insert(table);
+        }
         record::twins_and_archives(self.lake, &given, &sorted);
         let (mut labeller, mut jobs) = (Labeller::new(self.lake, pipeline, &sorted.updates, *force)?, Vec::new());
         for (id, update) in std::mem::take(&mut sorted.updates) {
@@ -185,6 +195,9 @@ impl Run<'_> {
 fn held_back(job: &CaptureJob, rejected: &[Rejection], reason: &BadInput) -> Vec<Rejection> {
     let given = job.hosts.iter().filter_map(|host| Some((host.is_stored_as_it_is, host.source.as_ref()?)));
     let given: Vec<_> = given.filter(|(_, source)| !rejected.iter().any(|other| other.path == source.path)).collect();
+    if given.is_empty() && rejected.is_empty() {
+        return vec![Rejection::for_now(job.root.clone().into(), reason.clone())];
+    }
     let has_news = given.iter().any(|(is_stored, _)| !is_stored);
     let refused = given.into_iter().filter(|(is_stored, _)| !(has_news && *is_stored));
     refused.map(|(_, source)| Rejection::for_now(source.path.clone(), reason.clone())).collect()

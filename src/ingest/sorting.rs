@@ -74,11 +74,7 @@ pub async fn sort(
         let Some(id) = identities.capture_at(place) else { continue };
         // A host is not missing if its twin was read, or if the lake has its rows from before the file was spoiled.
         let is_missing = !taken.contains_key(&slot(place)) && identities.at(place).is_none();
-        let stored = manifest.captures.get(&id).map(|capture| Update {
-            date: capture.date.clone(),
-            root: capture.root.clone(),
-            ..Update::default()
-        });
+        let stored = manifest.captures.get(&id).map(Update::of);
         if is_missing && (stored.is_some() || identities.updates.contains_key(&id)) {
             identities
                 .updates

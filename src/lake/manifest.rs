@@ -9,8 +9,8 @@ use serde::{Deserialize, Deserializer, Serialize};
 use super::Table;
 use super::home::Home;
 use crate::error::{Error, Result};
-use crate::source::Probe;
 use crate::source::store::{Condition, Stamp};
+use crate::source::{Probe, Source};
 use crate::stages::options::Options;
 use crate::xspace::Clock;
 
@@ -130,7 +130,7 @@ pub struct RejectedEntry {
 pub struct ArchiveEntry {
     pub size: u64,
     pub version: String,
-    /// The name, size and modification time of each profile in it.
+    /// The name, size and modification time of each profile in it, by name.
     pub members: Vec<(String, u64, i64)>,
 }
 
@@ -191,6 +191,13 @@ impl HostEntry {
 
     pub fn has_stamp(&self, stamp: &Stamp) -> bool {
         (self.size, &self.version) == (stamp.size, &stamp.version)
+    }
+}
+
+impl ArchiveEntry {
+    pub fn of(archive: &Source, members: &[Source]) -> Self {
+        let members = members.iter().filter_map(Source::as_member).collect();
+        Self { size: archive.stamp.size, version: archive.stamp.version.clone(), members }
     }
 }
 

@@ -1,6 +1,6 @@
 //! Lists the profiles under the paths and URLs that a user gave.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::io::{IsTerminal, Read, Write};
 use std::path::{Path, PathBuf};
@@ -19,6 +19,8 @@ use crate::flow::stop;
 use crate::xspace::Data;
 
 const PIPED: &str = "stdin://";
+/// A folder is named in its writer's time zone, which may be this far behind UTC.
+const WESTERNMOST_ZONE_SECONDS: i64 = 12 * 3600;
 
 #[derive(Clone, Default)]
 pub struct Search {
@@ -43,6 +45,8 @@ pub struct Listing {
 pub struct Inputs {
     /// Its layout knows the inputs.
     pub search: Search,
+    /// The number of files that the search found and did not take.
+    pub left_out: usize,
     listed: HashSet<u64>,
 }
 
@@ -100,12 +104,13 @@ pub fn list(paths: &[PathBuf], search: &Search) -> Result<Listing> {
     sources.dedup_by(|a, b| a.path == b.path);
     rejections.sort_by(|a, b| a.path.cmp(&b.path));
     rejections.dedup_by(|a, b| a.path == b.path);
-    let listed = sources.iter().map(|source| hash(&source.path)).collect();
+    let listed = sources.iter().map(|source| hash(&Path::new(&source.address()))).collect();
+    let found = sources.len();
     search.narrow(&mut sources);
-    Ok(Listing { sources, rejections, inputs: Inputs { search, listed } })
+    Ok(Listing { inputs: Inputs { search, left_out: found - sources.len(), listed }, sources, rejections })
 }
 
-fn found_nothing(paths: &[PathBuf]) -> Error {
+pub fn found_nothing(paths: &[PathBuf]) -> Error {
     let paths = paths.iter().map(|path| path.display().to_string()).collect::<Vec<_>>().join(", ");
     Error::Failed(format!(
         "found no *.xplane.pb, *.xspace.pb or *.xplane.riegeli file under {paths}; give the profiler's log folder, or name a file itself"
@@ -157,17 +162,24 @@ impl Search {
         self.exclude.iter().any(|pattern| pattern.is_match(&path.to_string_lossy()))
     }
 
-    /// A profile is no younger than its file, or than its folder's name. A time folder is taken whole.
+    /// A profile is no younger than its file, or than its folder's name. A recent one brings its capture's others.
     pub fn narrow(&self, sources: &mut Vec<Source>) {
         sources.retain(|source| !self.excludes(&source.path));
         let Some(since) = self.since_unix_ns else { return };
+        let named = |source: &Source| source.place.folder_time.map(|time| time.and_utc().timestamp());
         let is_recent = |source: &Source| {
-            let named = source.place.folder_time.and_then(|time| time.and_utc().timestamp_nanos_opt());
-            source.stamp.modified_unix_ns.min(named.unwrap_or(i64::MAX)) >= since
+            let latest = named(source)
+                .map_or(i64::MAX, |seconds| (seconds + WESTERNMOST_ZONE_SECONDS).saturating_mul(1_000_000_000));
+            source.stamp.modified_unix_ns.min(latest) >= since
         };
-        let recent = sources.iter().filter(|source| source.place.is_session_folder && is_recent(source));
-        let folders: HashSet<_> = recent.map(|source| hash(&source.place.folder)).collect();
-        sources.retain(|source| is_recent(source) || folders.contains(&hash(&source.place.folder)));
+        let key = |source: &Source| match named(source) {
+            Some(seconds) => Some((hash(&source.place.neighbourhood()), seconds)),
+            None => source.place.is_session_folder.then(|| (hash(&source.place.folder), 0)),
+        };
+        let (recent, gap): (BTreeSet<_>, _) =
+            (sources.iter().filter(|source| is_recent(source)).filter_map(key).collect(), self.layout.gap_seconds);
+        let is_near = |(place, seconds)| recent.range((place, seconds - gap)..=(place, seconds + gap)).next().is_some();
+        sources.retain(|source| is_recent(source) || key(source).is_some_and(is_near));
     }
 }
 
@@ -175,11 +187,14 @@ impl Inputs {
     /// Whether a file that the lake knows is no longer there. It makes no request, and in doubt says no.
     pub fn is_gone(&self, address: &str) -> bool {
         let path = Path::new(address);
-        if path.ancestors().any(|path| self.listed.contains(&hash(&path))) {
+        // What is piped in is a new delivery each time.
+        if address.starts_with(PIPED) {
+            return true;
+        } else if path.ancestors().any(|path| self.listed.contains(&hash(&path))) {
             return false;
         }
         match Location::is_url(path) {
-            true => address.starts_with(PIPED) || (self.search.layout.is_input(path) && !self.search.excludes(path)),
+            true => self.search.layout.is_input(path) && !self.search.excludes(path),
             false => path.try_exists().is_ok_and(|exists| !exists),
         }
     }

@@ -11,10 +11,10 @@ pub mod store;
 mod unpack;
 mod walk;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub use discover::{Inputs, Listing, Search, discover, list};
+pub use discover::{Inputs, Listing, Search, discover, found_nothing, list};
 pub use layout::{Grouping, Layout, Place, is_archive_name};
 pub use probe::{Probe, Probed, Shelf};
 
@@ -53,7 +53,15 @@ pub struct Rejection {
 
 impl Source {
     fn new(path: PathBuf, stamp: Stamp, origin: Origin, layout: &Layout) -> Self {
-        Self { place: layout.place(&path), path, stamp, origin, fetched: None, unpacked: None }
+        // The lake knows a file by its address, which has lost any bytes that are not text.
+        Self {
+            place: layout.place(Path::new(&*path.to_string_lossy())),
+            path,
+            stamp,
+            origin,
+            fetched: None,
+            unpacked: None,
+        }
     }
 
     pub fn address(&self) -> String {

@@ -72,6 +72,10 @@ impl Source {
         if self.archive().is_none() && is_archive(&stored)? {
             return self.members(&stored, layout).map(Probed::Archive);
         }
+        // Checkpoints are often named as archives. A small file is more likely a failed download, and worth a word.
+        if is_archive_name(&self.path) && !layout.inputs.contains(&self.path) && stored.size > FINGERPRINTED_BYTES {
+            return Ok(Probed::Archive(Vec::new()));
+        }
         let (is_dear, data) = (is_packed(&stored)?, as_xspace(stored, memory_limit)?);
         let probe = Probe { clock: Outline::read(&data)?.clock(&data)?, fingerprint: fingerprint(&data)? };
         self.unpacked = (is_dear && shelf.takes(data.size.max(LEAST_UNPACKED_BYTES))).then_some(data);

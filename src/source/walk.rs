@@ -1,11 +1,11 @@
 //! Finds the profiles in local folders, through links.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
-use walkdir::WalkDir;
+use walkdir::{DirEntry, WalkDir};
 
 use super::layout::is_searched_name;
 use super::store::Stamp;
@@ -20,10 +20,14 @@ pub fn walk(paths: &[PathBuf], search: &Search, layout: &Layout) -> Result<(Vec<
         let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
         rejections.push(Rejection::for_now(path, BadInput::unreadable(error, None)));
     };
+    let mut followed = HashSet::new();
+    // Links that lead to one folder in many ways would else take time that doubles with each.
+    let mut is_wanted = |entry: &DirEntry| {
+        let is_linked_folder = entry.path_is_symlink() && entry.file_type().is_dir();
+        !search.excludes(entry.path()) && (!is_linked_folder || followed.insert(entry.path().canonicalize().ok()))
+    };
     for path in paths {
-        for entry in
-            WalkDir::new(path).follow_links(true).into_iter().filter_entry(|entry| !search.excludes(entry.path()))
-        {
+        for entry in WalkDir::new(path).follow_links(true).into_iter().filter_entry(&mut is_wanted) {
             stop::check()?;
             let entry = match entry {
                 Ok(entry) => entry,

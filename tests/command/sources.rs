@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use serde_json::{Value, json};
 
-use crate::support::space::{clock, encode, host, step};
+use crate::support::space::{clock, encode, host, step, write};
 use crate::support::{Outcome, Scratch, gzip, tar};
 
 const SESSION: &str = "plugins/profile/2025_01_02_03_04";
@@ -69,6 +69,7 @@ fn archives_are_read_like_folders_whatever_their_names() {
     scratch.write("logs/three.zip", &packed(30, true));
     scratch.write("logs/four.xplane.pb", &packed(40, true));
     scratch.write("logs/data.tar", &tar(&[("cat.jpg", b"x")]));
+    scratch.write("logs/checkpoint.pth.tar", &[0x80; 100_000]);
     let inputs = scratch.files("logs");
     scratch.ingest(&[]);
     assert_eq!(scratch.rows("captures host_count"), ["2"; 4]);
@@ -78,7 +79,7 @@ fn archives_are_read_like_folders_whatever_their_names() {
     );
     assert_eq!(scratch.files("logs"), inputs);
     scratch.succeed(&["export", "trace", "logs/three.zip", "-o", "t.json"]);
-    assert!(scratch.run(&["ingest", "logs/data.tar", "--lake", "other"]).stderr.contains("an archive with no"));
+    assert!(scratch.run(&["ingest", "logs/data.tar"]).stderr.contains("an archive with no"));
 }
 
 #[test]
@@ -154,7 +155,7 @@ fn standard_input_is_known_by_its_content() {
         ],
         [0; 4]
     );
-    assert_eq!([pipe(b"", &[]), pipe(&profile(1), &["--watch"])], [3, 2]);
+    assert_eq!([pipe(b"", &[]), pipe(b"", &[]), pipe(&profile(1), &["--watch"])], [3, 3, 2]);
     assert_eq!(
         (scratch.rows("hosts host --sort host").join(" "), scratch.rows("captures root").len()),
         ("stdin tpu-0 w0 w1".into(), 3)
@@ -256,7 +257,75 @@ fn a_loop_of_links_and_a_file_url_are_harmless() {
     let scratch = Scratch::new();
     scratch.write("my logs/run/h.xplane.pb", &profile(1));
     std::os::unix::fs::symlink("..", scratch.path("my logs/run/up")).unwrap();
+    for (number, link) in (0..30).flat_map(|number| [(number, "last"), (number, "best")]) {
+        fs::create_dir_all(scratch.path(&format!("my logs/{number}"))).unwrap();
+        std::os::unix::fs::symlink(format!("../{}", number - 1), scratch.path(&format!("my logs/{number}/{link}")))
+            .unwrap();
+    }
     let url = |path| format!("file://{}", scratch.path(path).display()).replace(' ', "%20");
     scratch.succeed(&["ingest", &url("my logs"), "--lake", &url("lake")]);
     assert_eq!(scratch.rows("hosts host"), ["h"]);
+}
+
+#[test]
+fn since_keeps_a_folder_that_was_named_west_of_utc_and_its_whole_capture() {
+    let scratch = Scratch::new();
+    for (rank, time) in ["2025_01_01_11_59_59", "2025_01_01_12_00_01", "2025_01_01_11_00_00"].into_iter().enumerate() {
+        scratch.write(&format!("logs/dp_rank_{rank}/plugins/profile/{time}/h.xplane.pb"), &profile(rank as i64));
+    }
+    assert_eq!(planned(&scratch, &["--since", "2025-01-02"]), ["h@0 h@1"]);
+    assert!(scratch.run(&["ingest", "logs", "--since", "2025-01-02"]).stderr.contains("left out 1 file"));
+}
+
+#[test]
+fn a_file_that_is_finished_and_moved_is_the_same_host() {
+    let scratch = Scratch::new();
+    ["a", "b"].iter().zip(1..).for_each(|(host, content)| {
+        scratch.write(&format!("logs/running/{SESSION}_05/{host}.xplane.pb"), &profile(content))
+    });
+    scratch.ingest(&[]);
+    scratch.write(&format!("logs/running/{SESSION}_05/b.xplane.pb"), &profile(30));
+    fs::rename(scratch.path("logs/running"), scratch.path("logs/done")).unwrap();
+    scratch.ingest(&[]);
+    assert_eq!(scratch.rows("steps host,duration_ps --sort host"), ["a,11", "b,40"]);
+}
+
+#[test]
+fn an_archive_that_is_packed_anew_or_unpacked_in_part_stays_one_capture() {
+    let scratch = Scratch::new();
+    let name = |top: &str, host: &str| format!("{top}/{SESSION}_05/{host}.xplane.pb");
+    for top in ["run", "all/run"] {
+        scratch.write("logs/a.tar", &tar(&[(&name(top, "a"), &profile(1)), (&name(top, "b"), &profile(2))]));
+        scratch.ingest(&[]);
+    }
+    scratch.write(&name("logs/run", "a"), &profile(1));
+    scratch.write(&name("logs/run", "c"), &profile(3));
+    scratch.ingest(&[]);
+    scratch.succeed(&["ingest", "logs", "--lake", "clean"]);
+    assert_eq!([scratch.rows("captures host_count"), scratch.rows("captures host_count --lake clean")], [["3"]; 2]);
+}
+
+#[test]
+fn a_host_is_no_longer_missing_once_its_twin_is_read() {
+    let scratch = Scratch::new();
+    scratch.write("logs/a.xplane.pb", &profile(1));
+    scratch.write("logs/b.xplane.pb", &profile(2)[..9]);
+    assert_eq!(scratch.run(&["ingest", "logs"]).status, 3);
+    scratch.write("logs/b.xplane.pb.gz", &gzip(&profile(2)));
+    scratch.ingest(&[]);
+    assert!(scratch.rows("diagnostics kind --where kind=missing_host").is_empty());
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_folder_whose_name_is_not_text_is_known_again() {
+    use std::os::unix::ffi::OsStrExt;
+    let scratch = Scratch::new();
+    let folder = scratch.path("logs").join(std::ffi::OsStr::from_bytes(b"caf\xe9")).join(format!("{SESSION}_05"));
+    let statuses =
+        [("a", profile(1)), ("dead", Vec::new()), ("b", profile(2)), ("a", profile(300))].map(|(host, bytes)| {
+            write(&folder.join(format!("{host}.xplane.pb")), &bytes);
+            scratch.run(&["ingest", "logs"]).status
+        });
+    assert_eq!((statuses, scratch.rows("captures host_count")), ([0, 3, 0, 0], vec!["2".into()]));
 }

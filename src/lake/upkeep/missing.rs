@@ -36,9 +36,10 @@ impl MissingFiles {
     }
 
     /// Only for captures whose files are at hand, since the others' may yet be restored from a backup.
-    pub fn drop_those_of<'a>(&self, lake: &mut Lake, ids: impl Iterator<Item = &'a String>) {
+    /// Returns each capture and table that lost rows, which includes the captures that shared those files.
+    pub fn drop_those_of<'a>(&self, lake: &mut Lake, ids: impl Iterator<Item = &'a String>) -> Vec<(String, String)> {
         if self.0.is_empty() {
-            return;
+            return Vec::new();
         }
         let captures: Vec<_> = ids.filter_map(|id| lake.manifest().captures.get_key_value(id)).collect();
         let numbers: HashSet<_> = captures.iter().map(|(_, capture)| capture.number).collect();
@@ -53,12 +54,13 @@ impl MissingFiles {
         let lost = own.filter(|(_, file)| self.0.contains(&file.path)).chain(shared);
         let lost: Vec<_> = lost.map(|(id, file)| (id.clone(), file.table.clone(), file.host_id.clone())).collect();
         lake.remove_files(is_meant);
-        for (id, table, host_id) in lost {
+        for (id, table, host_id) in lost.clone() {
             // A shared file does not say which hosts it held, so the rest of the capture's rows go too.
             Table::find(&table).into_iter().for_each(|table| lake.remove_rows(&id, table, host_id.as_deref()));
             let capture = lake.edit_capture(&id);
             capture.unset_table(&table, host_id.as_deref());
             capture.labelled_with.take_if(|_| table == "labels");
         }
+        lost.into_iter().map(|(id, table, _)| (id, table)).collect()
     }
 }

@@ -14,8 +14,8 @@ use object_store::{GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode,
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::Semaphore;
 
+use super::answers;
 use super::connect::{connect, retries};
-use super::odd_keys;
 use crate::error::{Error, Result};
 use crate::flow::stop;
 
@@ -117,13 +117,17 @@ impl Bucket {
         match got {
             Ok((now, bytes)) if is_same(&now) && bytes.len() as u64 == range.end - range.start => Ok(bytes),
             Ok(_) => Err(Error::still_changing()),
-            Err(Failure::NotFound { .. } | Failure::PermissionDenied { .. }) if key.contains(odd_keys::MARK) => {
+            Err(Failure::NotFound { .. } | Failure::PermissionDenied { .. }) if key.contains(answers::MARK) => {
                 let cause = "its name has a control character, or a part that is empty, `.` or `..`";
                 Err(Error::bad_input(cause, None, "copy it to a plain name"))
             }
             // The library's message differs from run to run, which would make the rejection new each time.
             Err(Failure::NotFound { .. }) => Err(Error::unreadable("it is gone", None)),
-            Err(Failure::PermissionDenied { .. }) => Err(Error::unreadable("the bucket denies access to it", None)),
+            Err(error @ Failure::PermissionDenied { .. }) => {
+                let message = error.to_string();
+                let code = message.split_once("<Code>").and_then(|(_, rest)| rest.split('<').next());
+                Err(Error::unreadable(format!("the bucket refuses it ({})", code.unwrap_or("forbidden")), None))
+            }
             // An object that has shrunk no longer has the range.
             Err(_) if self.head(key).is_ok_and(|now| !now.is_some_and(|now| is_same(&now))) => {
                 Err(Error::still_changing())

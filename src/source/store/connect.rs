@@ -11,7 +11,7 @@ use object_store::azure::{AzureConfigKey as Azure, MicrosoftAzureBuilder};
 use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey as Google};
 use object_store::{ClientConfigKey, ObjectStore, Result, RetryConfig};
 
-use super::odd_keys::Connector;
+use super::answers::Connector;
 
 /// Plain HTTP is used only for an endpoint that the user wrote so.
 const ALLOW_HTTP: ClientConfigKey = ClientConfigKey::AllowHttp;

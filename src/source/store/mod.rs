@@ -1,10 +1,10 @@
 //! Local folders and buckets. Every call blocks, while requests run on threads of their own.
 
+mod answers;
 mod bucket;
 mod connect;
 mod location;
 mod object;
-mod odd_keys;
 
 use std::sync::Mutex;
 

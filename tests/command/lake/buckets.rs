@@ -96,7 +96,7 @@ fn passing_faults_are_retried() {
 #[test]
 fn an_outage_fails_the_run_but_a_forbidden_or_changing_object_is_only_rejected() {
     let (scratch, bucket) = start();
-    ["good", "forbidden", "growing"]
+    ["good", "forbidden", "archived", "encrypted", "transcoded", "growing"]
         .iter()
         .zip(1..)
         .for_each(|(run, content)| bucket.put(&path(run, 1, "h"), &profile(1, content)));
@@ -108,7 +108,11 @@ fn an_outage_fails_the_run_but_a_forbidden_or_changing_object_is_only_rejected()
     let writer = bucket.clone();
     bucket.set_faults(move |request| {
         request.key.contains("growing").then(|| writer.put(&request.key, &profile(1, 300)));
-        if request.key.contains("forbidden") { Fault::Status(403) } else { Fault::None }
+        let refusals = [("forbidden", 403), ("archived", 409), ("encrypted", 400), ("transcoded", 200)];
+        refusals
+            .iter()
+            .find(|(name, _)| request.key.contains(name))
+            .map_or(Fault::None, |refusal| Fault::Status(refusal.1))
     });
     let outcome = run();
     assert!(
@@ -118,7 +122,7 @@ fn an_outage_fails_the_run_but_a_forbidden_or_changing_object_is_only_rejected()
     );
     assert_eq!((run().status, tables(&bucket, &scratch)["captures"].len()), (0, 1));
     bucket.set_faults(|_| Fault::None);
-    assert_eq!((run().status, tables(&bucket, &scratch)["captures"].len()), (0, 3));
+    assert_eq!((run().status, tables(&bucket, &scratch)["captures"].len()), (0, 6));
 }
 
 /// From the chosen write on, the bucket is out of reach. Every other time, that write itself still takes effect.

@@ -82,7 +82,7 @@ fn a_new_profile_in_a_forgotten_ones_place_is_ingested() {
 #[test]
 fn captures_are_chosen_by_label_and_by_age_and_never_by_accident() {
     let scratch = lake_of_three();
-    for wrong in [&["forget"][..], &["forget", "c0"], &["forget", "--older-than", "soon"], &["label", "k=v"]] {
+    for wrong in [&["forget"][..], &["forget", "c0"], &["forget", "--older-than", "6m"], &["label", "k=v"]] {
         assert_eq!(scratch.run(wrong).status, 2);
     }
     scratch.succeed(&["forget", "--older-than", "2025-01-02", "--label", "job=c"]);
@@ -92,6 +92,7 @@ fn captures_are_chosen_by_label_and_by_age_and_never_by_accident() {
     assert_eq!(jobs(&scratch), ["c"]);
     scratch.succeed(&["forget", "--older-than", "1d", "--events-only"]);
     scratch.write(&path("c", 2, "late"), &profile(2, 9));
+    scratch.ingest(&["--force", "--pipeline", "tools", "--since", "2025-01-02"]);
     scratch.ingest(&INGEST);
     assert_eq!((scratch.rows("events name").len(), scratch.rows("steps step").len()), (0, 6));
     assert_eq!(scratch.run(&["forget", "--all", "--lake", "nowhere"]).status, 1);
@@ -161,4 +162,17 @@ fn damage_is_not_copied_into_a_new_file() {
     assert!(
         outcome.status == 1 && outcome.stderr.contains("not what was committed") && scratch.table_files() == before
     );
+}
+
+#[test]
+fn captures_that_shared_a_deleted_file_get_their_rows_back_or_say_that_they_lack_them() {
+    let scratch = lake_of_three();
+    scratch.succeed(&["compact"]);
+    let steps = globbed(&scratch, "lake").remove("steps");
+    ["logs/a", "lake/steps/date=2025-01-01", "lake/module_runs/date=2025-01-01"]
+        .iter()
+        .for_each(|gone| fs::remove_dir_all(scratch.path(gone)).unwrap());
+    scratch.ingest(&INGEST);
+    assert_eq!(globbed(&scratch, "lake").remove("steps"), steps);
+    assert_eq!(scratch.rows("diagnostics capture_id --where kind=missing_rows"), [id_of(&scratch, "a")]);
 }

@@ -1,4 +1,6 @@
-//! object_store fails a whole listing at a key such as `a//b`, and old buckets have those. Here they are marked instead.
+//! Rewrites a store's answers, so that one odd object in an old bucket is that object's fault and not the whole run's.
+//!
+//! object_store fails a whole listing at a key such as `a//b`, and cannot tell an archived object from an outage.
 
 use std::sync::LazyLock;
 
@@ -31,10 +33,16 @@ impl HttpService for Service {
     {
         let mut query = request.uri().query().unwrap_or_default().split('&');
         let is_listing = query.any(|pair| matches!(pair, "list-type=2" | "comp=list"));
+        let is_ranged = request.headers().contains_key("range");
         Box::pin(async move {
-            let (head, mut body) = self.0.execute(request).await?.into_parts();
-            if is_listing {
-                body = marked(&String::from_utf8_lossy(&body.bytes().await?)).into();
+            let (mut head, mut body) = self.0.execute(request).await?.into_parts();
+            let forbidden = 403.try_into().unwrap_or(head.status);
+            match head.status.as_u16() {
+                _ if is_listing => body = marked(&String::from_utf8_lossy(&body.bytes().await?)).into(),
+                // Google unpacks an object that has `Content-Encoding: gzip`, and then sends it whole.
+                200 if is_ranged => (head.status, body) = (forbidden, "<Code>NoRangedReads</Code>".to_owned().into()),
+                400 | 405 | 409 | 410 | 451 if is_ranged => head.status = forbidden,
+                _ => {}
             }
             Ok(HttpResponse::from_parts(head, body))
         })
@@ -55,7 +63,8 @@ fn marked(listing: &str) -> String {
         let rest = if may_hold_control { CONTROL.replace_all(rest, MARK) } else { rest.into() };
         let parts = rest.split('/').map(|part| match part {
             "" | "." | ".." => MARK.to_owned(),
-            ".<" | "..<" => format!("{MARK}<"),
+            // The first is a folder's marker, which would else get the name of a file.
+            "<" | ".<" | "..<" => format!("{MARK}<"),
             part => part.to_owned(),
         });
         marked += &format!("{tag}>{}", parts.collect::<Vec<_>>().join("/"));
@@ -69,7 +78,7 @@ mod tests {
 
     #[test]
     fn only_what_cannot_be_addressed_is_marked() {
-        let ordinary = "<Key>a/b &amp; c&#39;/</Key>\n<Next>a//b</Next>";
+        let ordinary = "<Key>a/b &amp; c&#39;</Key>\n<Next>a//b</Next>";
         assert_eq!(marked(ordinary), ordinary);
         assert_eq!(marked("<Key>a//./b\t&#x0D;&#10;/..</Key>").replace(MARK, "?"), "<Key>a/?/?/b???/?</Key>");
     }
