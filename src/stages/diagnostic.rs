@@ -34,6 +34,7 @@ pub enum Kind {
     NoCommonStep,
     AlignedByPosition,
     StepsDropped,
+    ProgramsOnly,
 }
 
 impl Kind {
@@ -75,6 +76,7 @@ impl Kind {
             Self::NoCommonStep => ("no_common_step", "warning"),
             Self::AlignedByPosition => ("aligned_by_position", "warning"),
             Self::StepsDropped => ("steps_dropped", "info"),
+            Self::ProgramsOnly => ("programs_only", "info"),
         }
     }
 }

@@ -19,7 +19,16 @@ pub fn verdict<'a>(diagnostics: impl Iterator<Item = &'a Diagnostic>) -> &'stati
     ["good", "doubtful", "incomplete"][diagnostics.map(gravity).max().unwrap_or(0)]
 }
 
+/// Saved programs have no devices and no steps to miss.
+fn are_only_programs(hosts: &[&HostState]) -> bool {
+    !hosts.is_empty()
+        && hosts.iter().all(|host| host.survey.diagnostics.iter().any(|doubt| doubt.kind == Kind::ProgramsOnly))
+}
+
 pub fn device_doubts(hosts: &[&HostState]) -> Vec<Doubt> {
+    if are_only_programs(hosts) {
+        return Vec::new();
+    }
     let active = |host: &HostState| host.survey.active_devices().count();
     let most = hosts.iter().map(|host| active(host)).max().unwrap_or(0);
     if most == 0 {
@@ -44,6 +53,9 @@ pub fn device_doubts(hosts: &[&HostState]) -> Vec<Doubt> {
 }
 
 pub fn step_doubts(hosts: &[&HostState], alignment: &Alignment) -> Vec<Doubt> {
+    if are_only_programs(hosts) {
+        return Vec::new();
+    }
     let no_steps = "no steps were found; mark them with StepTraceAnnotation in JAX, StepTrace in torch_xla, or \
         Trace(step_num=..., _r=1) in TensorFlow";
     let by_position =

@@ -110,7 +110,9 @@ impl Surveyor {
         let event_count = index.planes.iter().map(|plane| plane.event_count).sum();
         let mut diagnostics: Vec<_> = index.errors.iter().map(|text| Kind::ProfilerError.says(text)).collect();
         diagnostics.extend(index.warnings.iter().map(|text| Kind::ProfilerWarning.says(text)));
-        if event_count == 0 {
+        if matches!(&index.planes[..], [only] if !only.programs.is_empty()) && event_count == 0 {
+            diagnostics.push(Kind::ProgramsOnly.says("the file holds a program and no profile; see hlo_modules"));
+        } else if event_count == 0 {
             diagnostics.push(Kind::Empty.says("the file is empty of events: the profiler recorded nothing"));
         }
         for line in index.lines.iter().filter(|line| line.was_unsorted) {
