@@ -2,9 +2,6 @@
 //!
 //! Its interface is the `xlake` command and the tables; this crate exports only the command's entry point.
 
-// cargo-fuzz sets `fuzzing`.
-#![allow(unexpected_cfgs)]
-
 // Each module depends only on those before it.
 mod error;
 

@@ -136,7 +136,9 @@ def assert_same_tables(store, local, logs, scratch):
     assert len(tables) > 30
     for table in tables:
         # Only where a file lies, and what its store calls its version, may differ.
-        rows = "SELECT replace(COLUMNS(lambda c: c != 'version')::VARCHAR, '{}', '') FROM '{}/" + table + "/**/*.parquet'"
+        rows = (
+            "SELECT replace(COLUMNS(lambda c: c != 'version')::VARCHAR, '{}', '') FROM '{}/" + table + "/**/*.parquet'"
+        )
         a, b = rows.format(logs, local), rows.format(f"{store.url}/logs", copy)
         assert not duckdb.sql(f"({a} EXCEPT ALL {b}) UNION ALL ({b} EXCEPT ALL {a}) LIMIT 1").fetchall(), table
     return max(path.stat().st_size for path in copy.glob("events/*/*"))

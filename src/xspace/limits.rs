@@ -29,15 +29,18 @@ pub const NAME_STATS: Limit = Limit { most: 256, what: "an event name with more 
 pub const ENTRIES: Limit = Limit { most: 20_000_000, what: "more than 20,000,000 dictionary entries" };
 /// A stat's value is found by two 32-bit offsets.
 pub const DICTIONARY_BYTES: Limit = Limit { most: u32::MAX as u64, what: "a plane whose dictionaries reach 4 GiB" };
+pub const NESTED_EVENTS: Limit = Limit { most: 1_000_000, what: "events nested more than 1,000,000 deep" };
+/// Each scope is a row with its whole path.
+pub const NAME_SCOPES: Limit = Limit { most: 1000, what: "an op inside more than 1,000 name scopes" };
 
 impl Limit {
     #[inline]
-    pub fn check(self, amount: u64, offset: u64) -> Result<()> {
+    pub fn check(self, amount: u64, offset: impl Into<Option<u64>>) -> Result<()> {
         if amount <= self.most {
             return Ok(());
         }
         let advice = "the file is probably damaged; if it is not, record a shorter capture";
-        Err(exceeded(format!("it has {}", self.what), Some(offset), advice))
+        Err(exceeded(format!("it has {}", self.what), offset.into(), advice))
     }
 }
 

@@ -32,7 +32,8 @@ pub(super) fn library_call(program: &Program, op: &Instruction) -> Option<Cost> 
         ["__cublas$", "__cudnn$"].iter().find_map(|library| details.custom_call_target.strip_prefix(library))?;
     let is_scratch = |part: &&Shape| part.dimensions.len() == 1 && matches!(&*part.type_name(), "u8" | "s8");
     let scratch = op.shape.parts.get(1..).and_then(<[Shape]>::last).filter(is_scratch).and_then(|part| part.bytes);
-    let bytes = sum([program.operand_bytes(op), op.shape.bytes.map(|bytes| bytes - scratch.unwrap_or(0))]);
+    let bytes =
+        sum([program.operand_bytes(op), op.shape.bytes.and_then(|bytes| bytes.checked_sub(scratch.unwrap_or(0)))]);
     Some(Cost { work: library_work(program, op, &details, target), bytes })
 }
 

@@ -138,3 +138,11 @@ proptest! {
         prop_assert_eq!(overlaps(&axis, input as u64, kernel as u64, output as u64), Some(expected as u64));
     }
 }
+
+#[test]
+fn an_array_that_also_has_parts_has_no_known_bytes() {
+    const F32: i32 = 11;
+    let call = custom_call("call", "__cublas$gemm", "f32[1] u8[64]", &[], "");
+    let call = call.with(|op| op.shape.as_mut().unwrap().element_type = F32);
+    assert_eq!(cost(&decoded([computation("main", [call])]), "call"), (None, None));
+}

@@ -8,7 +8,7 @@ use super::{Links, NO_NODE, Node};
 use crate::error::{Error, Result};
 use crate::flow::Rows;
 use crate::stages::windows::Windows;
-use crate::xspace::{Batch, EventRef, Index, Key, Keys, LineKind, Role};
+use crate::xspace::{Batch, EventRef, Index, Key, Keys, LineKind, Role, limits};
 
 pub struct Nested {
     pub batch: Arc<Batch>,
@@ -88,6 +88,7 @@ impl Nester {
             // An instant contains nothing. Otherwise instants of one time would nest without end.
             if nests && event.duration > 0 {
                 self.stack.push(Open { event: number, time: event.end(), node });
+                limits::NESTED_EVENTS.check(self.stack.len() as u64, None)?;
             }
             nodes.push(node);
         }

@@ -84,6 +84,9 @@ impl Identifier {
             });
         }
         let new_ops = std::mem::take(&mut known.new_ops);
+        for name in new_ops.iter().filter_map(|op| op.framework_name.as_deref()).filter(|name| name.len() > 1000) {
+            crate::xspace::limits::NAME_SCOPES.check(super::name::enclosing_scopes(name).count() as u64, None)?;
+        }
         Ok(Arc::new(Identified { nested, ops, new_ops }))
     }
 }

@@ -148,3 +148,12 @@ fn link_cycles_and_deep_nesting_are_read() {
     assert_eq!(scratch.rows("steps step_num"), ["1"]);
     assert_eq!(scratch.rows("events depth,step --sort depth:desc --limit 1"), ["29999,0"]);
 }
+
+#[test]
+fn nesting_past_the_limits_is_refused() {
+    let cases = [
+        (host_with(&nested(&[3], &nested(&[4], &[0x18, 1]).repeat(1_000_001))), "1,000,000 deep"),
+        (encode([host().line("main", [event(&("a/".repeat(1001) + "x:X"), 0, 1)])]), "1,000 name scopes"),
+    ];
+    assert_refused(Scratch::new(), &cases, &[]);
+}
