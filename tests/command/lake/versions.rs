@@ -75,3 +75,33 @@ fn a_file_of_events_gains_a_column_and_keeps_its_maps() {
     scratch.succeed(&["forget", "--all", "--events-only"]);
     assert!(events().is_empty());
 }
+
+#[test]
+fn a_lake_of_format_2_opens_whole_and_takes_every_command() {
+    let scratch = fixture(2);
+    let counts = |tables: [&str; 3]| tables.map(|table| scratch.sorted_rows("lake", table).len());
+    assert!(scratch.succeed(&["verify"]).contains("Checked 3 captures"));
+    assert_eq!(scratch.rows("labels key,value --sort key,value"), ["job,cold", "job,pod", "job,tf", "team,vision"]);
+    assert_eq!(
+        (counts(["hosts", "events", "fleet_jobs"]), scratch.rows("stragglers host")),
+        ([4, 650, 3], vec!["host2".into()])
+    );
+    assert_eq!(scratch.rows("diagnostics host --where kind=rejected"), ["empty"]);
+    // The forgotten capture is known by its content, wherever it turns up.
+    let forgotten = std::fs::read(in_repository("tests/captures/tf-functions-tf212/host0.xplane.pb")).unwrap();
+    scratch.write("logs/old/host0.xplane.pb", &[&forgotten[..], b"\x22\x04 old"].concat());
+    edit_manifest(&scratch, |manifest| {
+        let capture = manifest["forgotten"].as_object_mut().unwrap().values_mut().next().unwrap();
+        capture["hosts"][0]["address"] = scratch.path("gone/host0.xplane.pb").to_str().into();
+    });
+    scratch.write("logs/new/h.xplane.pb", &gpu_job(2, 2));
+    scratch.ingest(&[]);
+    for command in [&["migrate"][..], &["forget", "--label", "job=cold"], &["rollup"], &["compact"], &["verify"]] {
+        scratch.succeed(command);
+    }
+    assert_eq!(
+        (counts(["hosts", "events", "fleet_jobs"]), scratch.rows("steps step --where host=host0").len()),
+        ([4, 668, 3], 20)
+    );
+    scratch.assert_glob_is_exact();
+}
