@@ -10,7 +10,7 @@ pub type Judged = (std::sync::Arc<Capture>, Findings);
 fn record_cells(record: &Record) -> Cells<'static, 8> {
     row![
         steps: record.steps,
-        steps_last: record.steps_last,
+        steps_last: record.steps_last(),
         collectives: record.collectives,
         times_last: record.times_last,
         wait_ps: record.wait_ps,

@@ -69,6 +69,9 @@ fn describe(reports: &[Report]) -> String {
 fn accusation(straggler: &Straggler) -> Vec<String> {
     let Straggler { host, device, steps, steps_last, collectives, times_last, late_ps, cost_ps, p_value, .. } =
         straggler;
+    // Rounded up to one digit, so that it stays a bound.
+    let unit = 10_f64.powf(p_value.log10().floor());
+    let p_value = (p_value / unit - 1e-9).ceil() * unit;
     let mut lines = vec![
         format!("  {}, {}", safe(host), safe(device.as_deref().unwrap_or("all its devices"))),
         format!(

@@ -9,7 +9,6 @@ use foldhash::HashMap;
 use super::Straggler;
 use crate::error::Result;
 use crate::flow::{Account, SpillVec};
-use crate::hlo::Collective;
 use crate::stages::ops::OpRow;
 use crate::stages::state::HostState;
 use crate::stages::steps::Work;
@@ -45,11 +44,19 @@ struct Spent {
     time: i64,
 }
 
+/// An item's sum over all devices. A host's time counts for each of its devices.
+struct Total {
+    item: Item,
+    time: i128,
+    /// Those that have the item, and the last of them.
+    devices: usize,
+    last_device: Option<usize>,
+}
+
 /// How each device with collectives, and its host, spend a mean step.
 pub(super) struct Spending {
     numbers: HashMap<Item, usize>,
-    /// Each item, and its sum over all devices. A host's time counts for each of its devices.
-    totals: Vec<(Item, i128)>,
+    totals: Vec<Total>,
     spent: SpillVec<Spent>,
     of_devices: Vec<Range<usize>>,
     /// What the last host's sums were divided by.
@@ -80,20 +87,25 @@ impl Spending {
         let annotations =
             host.annotations.iter().map(|row| (("annotation", Some(row.path.clone()), None), per_step(row.self_ps)));
         let of_host: Vec<_> = annotations.chain([(("input", None, None), input as i64)]).collect();
+        let mut rows = HashMap::<_, Vec<_>>::default();
+        for row in host.ops.rows.iter().filter(|row| !is_collective(row)) {
+            rows.entry(row.device.as_ref()).or_default().push(row);
+        }
         for device in devices {
-            let is_own =
-                |row: &&OpRow| row.device.as_ref().map_or(!device.starts_with("/device:"), |own| own == device);
-            let ops = host.ops.rows.iter().filter(is_own).filter(|row| !is_collective(row));
-            let ops = ops.map(|OpRow { op, metrics, .. }| {
-                (("op", Some(op.name.clone()), op.framework_name.clone()), per_step(metrics.self_ps))
-            });
-            let first = self.spent.len();
+            let of_cpu = rows.get(&None).filter(|_| !device.starts_with("/device:"));
+            let ops =
+                rows.get(&Some(device)).into_iter().chain(of_cpu).flatten().map(|OpRow { op, metrics, .. }| {
+                    (("op", Some(op.name.clone()), op.framework_name.clone()), per_step(metrics.self_ps))
+                });
+            let (first, number) = (self.spent.len(), self.of_devices.len());
             for (item, time) in ops.chain(of_host.iter().cloned()) {
                 let item = *self.numbers.entry(item).or_insert_with_key(|item| {
-                    self.totals.push((item.clone(), 0));
+                    self.totals.push(Total { item: item.clone(), time: 0, devices: 0, last_device: None });
                     self.totals.len() - 1
                 });
-                self.totals[item].1 += i128::from(time);
+                let total = &mut self.totals[item];
+                total.time += i128::from(time);
+                total.devices += usize::from(total.last_device.replace(number) != Some(number));
                 if time > length as i64 / NEGLIGIBLE {
                     self.spent.push(Spent { item, time })?;
                 }
@@ -103,7 +115,7 @@ impl Spending {
         Ok(())
     }
 
-    /// Ops are compared with those of all other devices, and the rest with that of the other hosts.
+    /// Ops are compared with those of the other devices that run them, and the rest with that of the other hosts.
     /// `rounds` is given where they stand in for a single host's steps.
     pub fn explain(
         &mut self,
@@ -148,8 +160,11 @@ impl Spending {
         }
         let (own, peers) = (devices.len() as i128, (self.of_devices.len() - devices.len()) as i128);
         let cause = |(item, sum): (usize, i128)| {
-            let ((kind, name, framework_op), total) = self.totals[item].clone();
-            let peers_ps = (total - sum).checked_div(peers)? as i64;
+            let total = &self.totals[item];
+            let ((kind, name, framework_op), alike) = (total.item.clone(), total.devices as i128 - own);
+            // The stages of a pipeline run different ops.
+            let peers_ps =
+                (total.time - sum).checked_div(if kind == "op" && alike > 0 { alike } else { peers })? as i64;
             is_wanted(kind).then(|| Cause { kind, name, framework_op, own_ps: (sum / own) as i64, peers_ps })
         };
         Ok(sums.into_iter().filter_map(cause).collect())
@@ -157,6 +172,7 @@ impl Spending {
 }
 
 fn is_collective(OpRow { op, kernels, .. }: &OpRow) -> bool {
-    let by_hlo = op.is_hlo && op.category.iter().chain([&op.name]).any(|text| Collective::of_hlo(text).is_some());
+    let by_hlo =
+        op.is_hlo && Work::on_tpu(op.category.as_deref().unwrap_or_default(), &op.name) == Some(Work::Collective);
     by_hlo || kernels.iter().any(|(kernel, ..)| Work::on_gpu(kernel) == Work::Collective)
 }

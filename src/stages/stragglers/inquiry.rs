@@ -30,8 +30,10 @@ struct HostWaits {
     outside_ps: i64,
 }
 
-/// Groups that match, each with its host and the length of its step.
-type Matching<'a> = Vec<(&'a HostWaits, &'a (Group, usize), i64)>;
+/// A round's length, and the time to the next one's start where the devices show it.
+type Timing = (i64, Option<i64>);
+/// Groups that match, each with its host's position.
+type Matching<'a> = Vec<(usize, &'a (Group, usize), Timing)>;
 /// By the round's number, and the signature.
 type Matches<'a> = BTreeMap<(u32, u64), Matching<'a>>;
 
@@ -59,11 +61,12 @@ impl Inquiry {
         let (matched_by, matches) = match_rounds(&self.hosts, hosts, alignment);
         let (steps, mut collectives, mut judge) = (round_count(&matches), 0, Judge::new(&self.devices));
         for matching in matches.values() {
-            let matched = merge(matching, &mut self.shortest)?;
+            let matched = merge(matching, &self.hosts, &mut self.shortest)?;
             collectives += matched.shortest.len() as u64;
             judge.add(&matched);
         }
-        let (mut stragglers, undetected_share) = judge.accusations();
+        let is_out_of_step = judge.is_out_of_step();
+        let (mut stragglers, undetected_share) = if is_out_of_step { (Vec::new(), None) } else { judge.accusations() };
         for straggler in &mut stragglers {
             self.spending.explain(straggler, &self.devices, (matched_by == CALL_ORDER).then_some(steps))?;
         }
@@ -71,6 +74,7 @@ impl Inquiry {
         let records = judge.records();
         let verdict = match undetected_share {
             _ if !stragglers.is_empty() => Verdict::Straggler,
+            _ if is_out_of_step => Verdict::OutOfStep,
             _ if recorded < 2 => Verdict::OneDevice,
             _ if steps == 0 && self.devices.len() > 1 && hosts.len() > 1 && alignment.common == 0 => {
                 Verdict::NoCommonStep
@@ -104,7 +108,9 @@ fn match_rounds<'a>(
         group_by(waits, |host, round| {
             let Round::Step(at) = round else { return None };
             let step = hosts[host].steps.get(at as usize).filter(|step| !step.is_incomplete)?;
-            Some((number_of(host, at as usize)?, step.duration))
+            // A host can run ahead of its devices, so its own steps need not keep their pace.
+            let next = hosts[host].steps.get(at as usize + 1).filter(|_| step.is_measured_on_device);
+            Some((number_of(host, at as usize)?, (step.duration, next.and_then(|next| step.period_to(next)))))
         })
     };
     let aligned = by_steps(&|host, step| alignment.numbers[host][step]);
@@ -117,7 +123,7 @@ fn match_rounds<'a>(
             let outside = |round| if let Round::Outside(number) = round { Some(number) } else { None };
             let count = waits[0].groups.iter().filter_map(|(group, _)| outside(group.round)).max().unwrap_or(0) + 1;
             let length = waits[0].outside_ps / i64::from(count);
-            Some((CALL_ORDER, group_by(waits, |_, round| Some((outside(round)?, length)))))
+            Some((CALL_ORDER, group_by(waits, |_, round| Some((outside(round)?, (length, None))))))
         }
         _ => None,
     };
@@ -125,13 +131,13 @@ fn match_rounds<'a>(
     better.unwrap_or((alignment.method.map_or(CALL_ORDER, Method::name), aligned))
 }
 
-/// `place` gives a host's round its number in the capture, and its length.
-fn group_by(hosts: &[HostWaits], place: impl Fn(usize, Round) -> Option<(u32, i64)>) -> Matches<'_> {
+/// `place` gives a host's round its number in the capture, and its timing.
+fn group_by(hosts: &[HostWaits], place: impl Fn(usize, Round) -> Option<(u32, Timing)>) -> Matches<'_> {
     let mut matches = Matches::new();
     for (position, host) in hosts.iter().enumerate() {
         for placed in &host.groups {
-            if let Some((number, length)) = place(position, placed.0.round) {
-                matches.entry((number, placed.0.signature)).or_default().push((host, placed, length));
+            if let Some((number, timing)) = place(position, placed.0.round) {
+                matches.entry((number, placed.0.signature)).or_default().push((position, placed, timing));
             }
         }
     }
@@ -143,11 +149,13 @@ fn round_count(matches: &Matches) -> usize {
     matches.keys().map(|(round, _)| round).collect::<BTreeSet<_>>().len()
 }
 
-fn merge(matching: &Matching, stored: &mut SpillVec<Shortest>) -> Result<Match> {
+fn merge(matching: &Matching, hosts: &[HostWaits], stored: &mut SpillVec<Shortest>) -> Result<Match> {
     let calls = matching.iter().map(|(_, (group, _), _)| group.calls).min().unwrap_or(0);
     let shortest = vec![Shortest { wait: i64::MAX, device: Shortest::TIE }; calls];
-    let mut matched = Match { length: 0, waits: Vec::new(), shortest };
-    for (host, (group, first), length) in matching {
+    let mut matched = Match { length: 0, waits: Vec::new(), periods: Vec::new(), shortest };
+    for (position, (group, first), (length, period)) in matching {
+        let host = &hosts[*position];
+        matched.periods.extend(period.map(|period| (*position, period)));
         matched.length = matched.length.max(*length);
         matched.waits.extend(group.members.iter().map(|(device, wait)| ((host.first_device + device) as usize, *wait)));
         for (at, least) in matched.shortest.iter_mut().enumerate() {

@@ -15,12 +15,16 @@ const LEAST_CHANCE: f64 = 1e-12;
 const LEAST_LATENESS: f64 = 0.02;
 /// From so many suspects, one must also stand out from the spread of the others.
 const CROWD: usize = 8;
+/// A step stalls if its last device is late by one part in so many of it.
+const STALL_PARTS: i64 = 10;
 
 /// The devices that ran the same collectives in one step.
 pub(super) struct Match {
     pub length: i64,
     /// Each device's total, with those of one host together.
     pub waits: Vec<(usize, i64)>,
+    /// Each host's time to its next step, where that is known.
+    pub periods: Vec<(usize, i64)>,
     pub shortest: Vec<Shortest>,
 }
 
@@ -28,7 +32,6 @@ pub(super) struct Match {
 #[derive(Clone, Default)]
 pub struct Record {
     pub steps: u64,
-    pub steps_last: u64,
     pub collectives: u64,
     pub times_last: u64,
     pub wait_ps: i128,
@@ -39,8 +42,29 @@ pub struct Record {
     length_ps: i128,
     lateness: Moments,
     worst_ps: i64,
-    /// How often it would be last by chance.
+    in_all_steps: Turns,
+    in_stalls: Turns,
+}
+
+/// How often a suspect was last in some steps.
+#[derive(Clone, Default)]
+struct Turns {
+    steps: u64,
+    last: u64,
+    /// How often it would be by chance.
     fair_share: f64,
+}
+
+impl Turns {
+    fn add(&mut self, is_last: bool, suspects: usize) {
+        self.steps += 1;
+        self.last += u64::from(is_last);
+        self.fair_share += 1.0 / suspects as f64;
+    }
+
+    fn chance(&self) -> f64 {
+        chance_of_hits(self.last, self.steps, self.fair_share / self.steps.max(1) as f64)
+    }
 }
 
 pub struct Evidence {
@@ -50,6 +74,10 @@ pub struct Evidence {
 }
 
 impl Record {
+    pub fn steps_last(&self) -> u64 {
+        self.in_all_steps.last
+    }
+
     pub fn late_share(&self) -> Option<f64> {
         (self.length_ps > 0).then(|| self.late_ps as f64 / self.length_ps as f64)
     }
@@ -64,10 +92,9 @@ impl Record {
         self.steps >= MIN_STEPS as u64 && self.length_ps > 0
     }
 
-    /// The mean finds several late devices at once. The count finds one that is late only at times, or among thousands.
+    /// The mean finds several late devices at once. The counts find one among thousands, or one that stalls at times.
     fn chance(&self) -> f64 {
-        let by_count = chance_of_hits(self.steps_last, self.steps, self.fair_share / self.steps as f64);
-        2.0 * by_count.min(self.lateness.chance_of_mean())
+        3.0 * self.lateness.chance_of_mean().min(self.in_all_steps.chance()).min(self.in_stalls.chance())
     }
 }
 
@@ -76,6 +103,8 @@ pub(super) struct Judge<'a> {
     devices: Vec<Record>,
     /// Of the mean wait of each host's devices.
     hosts: Vec<Record>,
+    /// By how much each host's period differs from its median peer's, and the sum of those peers' periods.
+    drifts: Vec<(Moments, f64)>,
 }
 
 impl<'a> Judge<'a> {
@@ -84,7 +113,8 @@ impl<'a> Judge<'a> {
 
     pub fn new(names: &'a [(usize, String)]) -> Self {
         let records = |count| vec![Record::default(); count];
-        Self { names, devices: records(names.len()), hosts: records(names.last().map_or(0, |last| last.0 + 1)) }
+        let hosts = names.last().map_or(0, |last| last.0 + 1);
+        Self { names, devices: records(names.len()), hosts: records(hosts), drifts: vec![Default::default(); hosts] }
     }
 
     pub fn add(&mut self, matched: &Match) {
@@ -103,9 +133,20 @@ impl<'a> Judge<'a> {
             (host_of(waits[0].0), (sum / waits.len() as i128) as i64)
         };
         let hosts: Vec<_> = matched.waits.chunk_by(|a, b| host_of(a.0) == host_of(b.0)).map(mean).collect();
-        if hosts.len() > 1 {
-            score(&mut self.hosts, &hosts, matched);
+        score(&mut self.hosts, &hosts, matched);
+        for (host, own, peer) in against_peers(&matched.periods) {
+            self.drifts[host].0.add((own - peer) as f64);
+            self.drifts[host].1 += peer as f64;
         }
+    }
+
+    /// Hosts that wait for each other keep one pace. Separate replicas run the same collectives and do not, and then the
+    /// one whose collectives are quickest would look late.
+    pub fn is_out_of_step(&self) -> bool {
+        self.drifts.iter().any(|(drift, periods)| {
+            drift.mean.abs() * drift.count >= LEAST_LATENESS * periods
+                && drift.chance_either_way() * self.drifts.len() as f64 <= FALSE_ALARMS
+        })
     }
 
     /// With how late a device can be, as a share of a step, without being named. That is `None` if none was judged.
@@ -144,14 +185,25 @@ impl<'a> Judge<'a> {
     }
 }
 
+/// Each suspect, its value and the median of the others' values, from the least value up. One alone has no peers.
+fn against_peers(values: &[(usize, i64)]) -> Vec<(usize, i64, i64)> {
+    let mut sorted = values.to_vec();
+    sorted.sort_unstable_by_key(|(_, value)| *value);
+    let peers = sorted.len().saturating_sub(1);
+    let compare = |(rank, &(suspect, value)): (usize, &(usize, i64))| {
+        let peer = |at: usize| sorted[at + usize::from(at >= rank)].1;
+        (suspect, value, peer((peers - 1) / 2).midpoint(peer(peers / 2)))
+    };
+    sorted.iter().enumerate().filter(|_| peers > 0).map(compare).collect()
+}
+
 /// Adds a step to the suspects' records. Returns the one that waited least, unless that is a tie, and its wait.
 fn score(records: &mut [Record], waits: &[(usize, i64)], matched: &Match) -> Option<(usize, i64)> {
-    let mut sorted = waits.to_vec();
-    sorted.sort_unstable_by_key(|(_, wait)| *wait);
-    let peers = sorted.len() - 1;
-    for (rank, &(suspect, wait)) in sorted.iter().enumerate() {
-        let peer = |at: usize| sorted[at + usize::from(at >= rank)].1;
-        let (late, record) = (peer((peers - 1) / 2).midpoint(peer(peers / 2)) - wait, &mut records[suspect]);
+    let sorted = against_peers(waits);
+    let &(first, least, median) = sorted.first()?;
+    let (last, is_stall) = ((least < sorted[1].1).then_some(first), median - least > matched.length / STALL_PARTS);
+    for &(suspect, wait, peer) in &sorted {
+        let (late, record) = (peer - wait, &mut records[suspect]);
         record.steps += 1;
         record.collectives += matched.shortest.len() as u64;
         record.wait_ps += i128::from(wait);
@@ -159,9 +211,12 @@ fn score(records: &mut [Record], waits: &[(usize, i64)], matched: &Match) -> Opt
         record.length_ps += i128::from(matched.length);
         record.lateness.add(late as f64);
         record.worst_ps = record.worst_ps.max(late);
-        record.fair_share += 1.0 / sorted.len() as f64;
+        record.in_all_steps.add(last == Some(suspect), sorted.len());
+        if is_stall {
+            record.in_stalls.add(last == Some(suspect), sorted.len());
+        }
     }
-    (sorted[0].1 < sorted[1].1).then_some(sorted[0]).inspect(|(last, _)| records[*last].steps_last += 1)
+    last.map(|last| (last, least))
 }
 
 /// The evidence against each suspect, where it is enough. `tests` counts the sets of suspects that are tried.

@@ -25,6 +25,7 @@ pub enum Verdict {
     OneDevice,
     NoCollectives,
     NoCommonStep,
+    OutOfStep,
     TooFewSteps,
     TooNoisy,
     LostData,
@@ -39,6 +40,7 @@ impl Verdict {
             Self::OneDevice => "one_device",
             Self::NoCollectives => "no_collectives",
             Self::NoCommonStep => "no_common_step",
+            Self::OutOfStep => "out_of_step",
             Self::TooFewSteps => "too_few_steps",
             Self::TooNoisy => "too_noisy",
             Self::LostData => "lost_data",
@@ -86,7 +88,12 @@ impl Findings {
                 at the same time"
                     .into()
             }
-            Verdict::TooFewSteps => format!("only {steps} steps can be compared; profile for longer"),
+            Verdict::OutOfStep => {
+                "the hosts step at different rates, so they do not wait for each other; if they are separate jobs or \
+                replicas, read each by itself"
+                    .into()
+            }
+            Verdict::TooFewSteps => format!("too few steps ({steps}) can be compared; profile for longer"),
             Verdict::TooNoisy => {
                 format!("in {compared}, one could be late by {bound:.0}% of a step and not stand out; profile for longer")
             }

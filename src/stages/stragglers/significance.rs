@@ -31,6 +31,11 @@ impl Moments {
         let z = (freedom * (t * t / freedom).ln_1p()).sqrt() * (8.0 * freedom + 1.0) / (8.0 * freedom + 3.0);
         ((-z * z / 2.0).exp() / (z * std::f64::consts::TAU.sqrt())).min(1.0)
     }
+
+    /// The same of a mean so far from 0.
+    pub fn chance_either_way(&self) -> f64 {
+        2.0 * Self { mean: self.mean.abs(), ..*self }.chance_of_mean()
+    }
 }
 
 /// The chance of at least `hits` in `tries`, if each has the chance `odds`.

@@ -14,8 +14,11 @@ use crate::stages::timeline::{CollectiveRun, Label, NO_STEP, Part, Timeline};
 
 /// The calls outside steps are dealt into at most so many rounds, which stand in for steps.
 const OUTSIDE_ROUNDS: u64 = 64;
-/// In these, one side need not wait for the other, so a short wait says nothing.
+/// In these, one side need not wait for the other, so they are not matched. Their waits still count toward a device's
+/// total, or one that waits for a straggler there would look late in the next collective.
 const ONE_SIDED: [&str; 5] = ["send", "recv", "send-recv", "collective-broadcast", "reduce"];
+/// The code of all those. It sorts first.
+const UNMATCHED: u64 = 0;
 
 #[derive(Default, Archive, Serialize, Deserialize)]
 pub struct Waits {
@@ -87,7 +90,10 @@ impl Keyed for Call {
 
 /// The same on every host, unlike a program's id.
 fn op_code(label: &Label) -> Option<u64> {
-    label.collective.filter(|(kind, _)| !ONE_SIDED.contains(&kind.0))?;
+    let (kind, _) = label.collective?;
+    if ONE_SIDED.contains(&kind.0) {
+        return Some(UNMATCHED);
+    }
     let program = label.op.program_name.as_deref().unwrap_or_default();
     Some(xxh3_64_with_seed(label.op.name.as_bytes(), xxh3_64(program.as_bytes())))
 }
@@ -96,7 +102,7 @@ impl Waits {
     pub fn new(timeline: &Timeline, account: &Account) -> Result<Self> {
         let mut waits = Self::default();
         let mut calls = waits.collect_calls(timeline, account)?;
-        // The time that each device waited in each step. Overlapping collectives each claim the whole of theirs.
+        // The time that each device waited in each step. A sum of its calls would count overlaps twice, and miss cut ones.
         let mut exposed = HashMap::default();
         for time in timeline.devices.iter() {
             let Some(device) = waits.devices.iter().position(|name| *name == time.device) else { continue };
@@ -140,7 +146,7 @@ impl Waits {
             if let Some((count, dealt)) = outside.get_mut(&(run.plane, op)).filter(|_| run.step == NO_STEP) {
                 round -= (*dealt * OUTSIDE_ROUNDS.min(*count) / *count) as u32;
                 // A device that the capture caught one call more of would be matched one call off.
-                (op, *dealt) = (op.wrapping_add(*count), *dealt + 1);
+                (op, *dealt) = (if op == UNMATCHED { op } else { op.wrapping_add(*count) }, *dealt + 1);
             }
             calls.push(Call { op, start: run.start, wait: run.exposed, round, device: self.devices.len() as u32 - 1 })
         })?;
@@ -151,7 +157,9 @@ impl Waits {
         let mut groups = BTreeMap::<u64, (Group, Vec<Shortest>)>::new();
         for calls in calls.chunk_by(|a, b| a.device == b.device) {
             let (Call { round, device, .. }, parts) = (calls[0], parts_of(calls[0].device));
-            if parts.is_some_and(|parts| parts[Part::Unknown as usize] > 0) {
+            let total = calls.iter().fold(0, |sum: i64, call| sum.saturating_add(call.wait));
+            let calls = &calls[calls.partition_point(|call| call.op == UNMATCHED)..];
+            if calls.is_empty() || parts.is_some_and(|parts| parts[Part::Unknown as usize] > 0) {
                 continue;
             }
             let back = NO_STEP - round;
@@ -159,8 +167,7 @@ impl Waits {
             let signature = calls.iter().fold(0, |hash, call| xxh3_64_with_seed(&call.op.to_le_bytes(), hash));
             let empty = || (Group { round, signature, calls: calls.len(), members: Vec::new() }, Vec::new());
             let (group, shortest) = groups.entry(signature).or_insert_with(empty);
-            let total = calls.iter().fold(0, |sum: i64, call| sum.saturating_add(call.wait));
-            group.members.push((device, parts.map_or(total, |parts| total.min(parts[Part::Collective as usize]))));
+            group.members.push((device, parts.map_or(total, |parts| parts[Part::Collective as usize])));
             let device = device.into();
             shortest.resize(group.calls, Shortest { wait: i64::MAX, device });
             shortest.iter_mut().zip(calls).for_each(|(least, call)| least.merge(Shortest { wait: call.wait, device }));

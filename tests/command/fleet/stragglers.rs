@@ -165,6 +165,73 @@ fn only_devices_that_run_the_same_collectives_are_compared() {
     assert_eq!(stages(6).rows("stragglers device,steps_last"), ["/device:TPU:6,40"]);
 }
 
+/// Hosts of one device for 30 steps. `work` gives a host's step its period, and its ops and their lengths in turn.
+fn on_hosts(hosts: i64, work: impl Fn(i64, i64) -> (i64, Vec<(&'static str, &'static str, i64)>)) -> Scratch {
+    let lake = Scratch::new();
+    for host in 0..hosts {
+        let (mut steps, mut ops, mut start) = (Vec::new(), Vec::new(), 0);
+        for step in 0..30 {
+            let ((period, work), mut at) = (work(host, step), start);
+            for (name, category, length) in work {
+                ops.push(tpu_op(name, category, "a", at, at + length));
+                at += length;
+            }
+            steps.push(event("step", start, at).int("step_num", step));
+            start += period;
+        }
+        let planes = [plane("/device:TPU:0").line("Steps", steps).line("XLA Ops", ops)];
+        lake.write(&format!("logs/h{host}.xplane.pb"), &encode(planes));
+    }
+    lake.ingest(&["--pipeline", "tools"]);
+    lake
+}
+
+#[test]
+fn a_stage_that_waits_for_a_straggler_is_not_named_with_it() {
+    // Hosts 0 to 3 feed hosts 4 to 7, and host 1 is slow.
+    let lake = on_hosts(8, |host, _| {
+        let late = if host % 4 == 1 { 300 } else { 0 };
+        let mut ops = match host {
+            0..4 => vec![("dot.1", "dot", 500 + late), ("recv-done.1", "recv-done", 500)],
+            _ => vec![("recv-done.2", "recv-done", 500 + late), ("dot.2", "dot", 500)],
+        };
+        ops.push(("all-reduce.1", "all-reduce", 400 - late));
+        (1400, ops)
+    });
+    assert_eq!(lake.rows("stragglers host,collectives,cause_name,cause_ps"), ["h1,30,dot.1,300"]);
+}
+
+#[test]
+fn a_wait_for_the_devices_own_host_is_a_cause() {
+    let lake = on_hosts(4, |host, _| {
+        let late = if host == 2 { 300 } else { 0 };
+        (1000, vec![("send-done.1", "host send-done", 600 + late), ("all-reduce.1", "all-reduce", 400 - late)])
+    });
+    assert_eq!(lake.rows("stragglers host,cause_name,cause_ps"), ["h2,send-done.1,300"]);
+}
+
+#[test]
+fn a_host_that_stalls_now_and_then_is_named_but_not_if_all_take_turns() {
+    let stalling = |who: fn(i64) -> i64| {
+        on_hosts(4, |host, step| {
+            let stall = if step % 4 == 0 { 2000 } else { 0 };
+            let own = 1000 + (host + step) % 4 + if host == who(step) { stall } else { 0 };
+            (1100 + stall, vec![("dot.1", "dot", own), ("all-reduce.1", "all-reduce", 1100 + stall - own)])
+        })
+    };
+    assert_eq!(stalling(|_| 1).rows("stragglers host"), ["h1"]);
+    assert_eq!(stalling(|step| step / 4 % 4).rows(VERDICT), ["cannot_tell,too_noisy"]);
+}
+
+#[test]
+fn replicas_that_do_not_wait_for_each_other_are_not_compared() {
+    let lake = on_hosts(4, |host, step| {
+        let transfer = if host == 0 { 100 } else { 400 } + (host + step) % 3;
+        (500 + transfer, vec![("dot.1", "dot", 500), ("all-reduce.1", "all-reduce", transfer)])
+    });
+    assert_eq!((lake.rows(WHO).len(), lake.rows(VERDICT)), (0, vec!["cannot_tell,out_of_step".into()]));
+}
+
 #[test]
 fn a_collective_that_computation_hides_accuses_no_fast_device() {
     let device = |ordinal: i64| {
