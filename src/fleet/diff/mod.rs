@@ -43,6 +43,8 @@ impl Comparison {
         let mut checks = checks([&a.runs, &b.runs], is_same, thresholds);
         let (mut doubts, mut notes) = (attributed(&a.doubts, &b.doubts), attributed(&a.notes, &b.notes));
         let (of_a, of_b) = (&a.subject, &b.subject);
+        let is_alike = of_a.hardware.len() == 1 && of_a.hardware == of_b.hardware;
+        if is_alike { &mut notes } else { &mut doubts }.extend(attributed(&a.uneven_hosts, &b.uneven_hosts));
         if doubts.is_empty() && of_a.step_sources != of_b.step_sources {
             doubts.push("the two sides' steps were found in different ways; mark them alike in both jobs".into());
         }

@@ -16,7 +16,7 @@ pub const TABLES: [&str; 8] =
     ["steps", "overview", "device_time", "op_metrics", "hlo_stats", "kernel_stats", "annotations", "memory_allocators"];
 const MIN_STEPS: usize = 5;
 /// The kinds of diagnostic after which step times prove nothing, besides those that make a capture incomplete.
-const UNDERMINING: [&str; 5] = ["no_steps", "no_common_step", "overlapping_steps", "partial_steps", "missing_devices"];
+const UNDERMINING: [&str; 4] = ["no_steps", "no_common_step", "overlapping_steps", "partial_steps"];
 /// Past this share of the work, ops that ran outside steps distort the figures per step.
 const NOTABLE_OUTSIDE_SHARE: f64 = 0.1;
 
@@ -41,6 +41,8 @@ pub struct Side {
     /// Why no verdict can rest on it.
     pub doubts: Vec<String>,
     pub(super) notes: Vec<String>,
+    /// That a host has fewer devices than the others, which may be by design.
+    pub(super) uneven_hosts: Vec<String>,
     /// Of each capture.
     pub(super) runs: Vec<StepTimes>,
     pub(super) parts: Amounts,
@@ -57,6 +59,8 @@ struct StepCounts {
     on_devices: f64,
     /// By host.
     incomplete: HashMap<String, HashSet<i64>>,
+    /// The hosts that have no device, beside hosts that have. They coordinate or feed those.
+    bystanders: HashSet<String>,
 }
 
 impl Side {
@@ -115,7 +119,11 @@ impl Side {
         rows.each("diagnostics", ["capture_id", "severity", "kind", "message"], |[id, severity, kind, message]| {
             // One of each kind is enough, though a thousand hosts may have it.
             if severity.name() != "info" && kind.name() != "few_steps" && told.insert(kind.owned()) {
-                let list = if UNDERMINING.contains(&kind.name()) { &mut self.doubts } else { &mut self.notes };
+                let list = match kind.name() {
+                    "missing_devices" => &mut self.uneven_hosts,
+                    kind if UNDERMINING.contains(&kind) => &mut self.doubts,
+                    _ => &mut self.notes,
+                };
                 list.push(format!("in capture {}, {}", id.name(), message.name()));
             }
         })?;
@@ -136,7 +144,7 @@ impl Side {
     }
 
     fn read_steps(&mut self, rows: Rows) -> Result<StepCounts> {
-        let (mut counts, mut cut) = (StepCounts::default(), Vec::new());
+        let (mut counts, mut cut) = (StepCounts { bystanders: bystanders(rows)?, ..Default::default() }, Vec::new());
         let (mut step, mut input, mut between) = (Mean::default(), Mean::default(), Mean::default());
         let columns = [
             "host_id",
@@ -150,14 +158,18 @@ impl Side {
             "host_to_device_ps",
         ];
         rows.each("steps", columns, |[host, number, source, duration, period, is_incomplete, devices, wait, copy]| {
-            self.subject.step_sources.extend(source.owned());
-            let devices = devices.amount().max(1) as f64;
+            let is_bystander = counts.bystanders.contains(host.name());
+            self.subject.step_sources.extend(source.owned().filter(|_| !is_bystander));
+            let devices = if is_bystander { 0.0 } else { devices.amount().max(1) as f64 };
             if is_incomplete.is_true() {
                 slot(&mut counts.incomplete, host.name()).extend(number.int());
                 return cut.push((duration.amount() as f64, devices));
             }
             counts.on_hosts += 1.0;
             counts.on_devices += devices;
+            if is_bystander {
+                return;
+            }
             step.add(Some(duration.amount()));
             input.add(wait.int().or(copy.int()).map(|_| wait.amount() + copy.amount()));
             between.add(period.int().map(|_| (period.amount() - duration.amount()).max(0)));
@@ -176,6 +188,9 @@ impl Side {
         let (mut means, mut work) = (<[Mean; 4]>::default(), [0; 2]);
         let columns = ["host_id", "step", "compute_ps", "exposed_collective_ps", "exposed_copy_ps", "idle_ps"];
         rows.each("device_time", columns, |[host, step, times @ ..]| {
+            if counts.bystanders.contains(host.name()) {
+                return;
+            }
             work[usize::from(step.int().is_none())] += times[..3].iter().map(|time| time.amount()).sum::<i128>();
             let is_cut = |step| counts.incomplete.get(host.name()).is_some_and(|steps| steps.contains(&step));
             if step.int().is_some_and(|step| !is_cut(step)) {
@@ -191,6 +206,15 @@ impl Side {
         }
         Ok(())
     }
+}
+
+fn bystanders(rows: Rows) -> Result<HashSet<String>> {
+    let mut has_device = HashMap::<_, bool>::new();
+    rows.each("steps", ["host_id", "device_count"], |[host, devices]| {
+        *slot(&mut has_device, host.name()) |= devices.amount() > 0;
+    })?;
+    let any = has_device.values().any(|has| *has);
+    Ok(has_device.into_iter().filter(|(_, has)| any && !has).map(|(host, _)| host).collect())
 }
 
 /// The devices' ops, or the hosts' if there are none.

@@ -161,6 +161,24 @@ fn missing_steps_lost_data_and_too_few_samples_never_pass() {
 }
 
 #[test]
+fn a_host_with_no_device_changes_no_figure_but_a_lost_device_is_a_doubt() {
+    let job = Job { hosts: 2, devices_per_host: 2, ..Job::default() };
+    let scratch = recorded(&job, &job);
+    scratch.record("lost", &job);
+    let steps = || (0..20).map(|at| space::step(100 + at, at * 10 * MILLISECOND, (at + 1) * 10 * MILLISECOND));
+    for path in ["b/coordinator.xplane.pb", "lost/host1.xplane.pb"] {
+        scratch.write(path, &encode([host().line("main", steps()), space::clock(job.start_unix_seconds, 1)]));
+    }
+    let (status, result) = diff(&scratch, &["a", "b"]);
+    assert_eq!(status, 0, "{result:#}");
+    for list in ["ops_ps", "parts_ps"] {
+        let changes = each(&result["changes"][list], "change");
+        assert!(!changes.is_empty() && changes.iter().all(|change| **change == 0), "{result:#}");
+    }
+    assert_eq!([["b", "b"], ["a", "lost"]].map(|pair| diff(&scratch, &pair).0), [0, 5]);
+}
+
+#[test]
 fn captures_of_a_lake_are_named_by_id_or_by_labels() {
     let scratch = Scratch::new();
     let runs = [("old", 1.0), ("old", 1.001), ("new", 1.2)].into_iter().zip(0..).map(|((commit, factor), seed)| {
