@@ -26,6 +26,8 @@ PROFILED = ", ".join(f"sum({column}) / 3.6e15 AS profiled_{name}hours" for name,
 WEIGHTED = ", ".join(f"sum(scale * {column}) / 3.6e15 AS weighted_{name}hours" for name, column in HOURS.items())
 SUMS = ", ".join(f"sum({column}) AS {column}" for column in HOURS.values())
 BUSY = "100 * sum(compute_ps + exposed_collective_ps) / nullif(sum(window_ps - unknown_ps), 0) AS busy_percent"
+JUDGED = "count_if(verdict != 'cannot_tell')"
+STRAGGLING = f"{JUDGED} AS judged_captures, if({JUDGED} > 0, count(cost_ps), NULL) AS straggler_captures"
 STEPS = """
     CREATE VIEW step_times AS SELECT capture_id, max(duration_ps) AS time FROM steps
     WHERE aligned_step IS NOT NULL AND capture_id NOT IN (
@@ -51,7 +53,7 @@ QUERIES = {
     "fleet_jobs": (
         GROUP,
         f"""
-        SELECT {GROUP}, count(*) AS captures, count(weight) AS weighted_captures, count(cost_ps) AS straggler_captures,
+        SELECT {GROUP}, count(*) AS captures, count(weight) AS weighted_captures, {STRAGGLING},
             count_if(quality = 'good') AS good_captures, count_if(quality = 'doubtful') AS doubtful_captures,
             count_if(quality = 'incomplete') AS incomplete_captures, {PROFILED}, {WEIGHTED}, {BUSY},
             {mean_by_time("flops_utilization_percent")}, {mean_by_time("hbm_utilization_percent")},
@@ -65,7 +67,7 @@ QUERIES = {
     "fleet_hosts": (
         f"{GROUP}, host",
         f"""
-        SELECT {GROUP}, host, count(*) AS captures, count(cost_ps) AS straggler_captures, {PROFILED}, {BUSY},
+        SELECT {GROUP}, host, count(*) AS captures, {STRAGGLING}, {PROFILED}, {BUSY},
             sum(scale * window_ps) / 3.6e15 AS weighted_hours, sum(cost_ps) / 3.6e15 AS straggler_cost_hours,
             nullif(array_to_string(list_sort(list_distinct(flatten(list(devices)))), ','), '') AS straggler_devices
         FROM grouped JOIN (SELECT DISTINCT capture_id, host FROM hosts) USING (capture_id)
@@ -113,11 +115,12 @@ def check_rollup(lake, by, every):
     db.sql(STEPS)
     db.sql(f"""
         CREATE VIEW grouped AS SELECT epoch(date_trunc('{every}', c.date)::TIMESTAMP) AS period_start,
-            capture_id, quality, device_kind, device_model AS hardware, o.device_count, c.host_count,
+            capture_id, quality, verdict, device_kind, device_model AS hardware, o.device_count, c.host_count,
             flops_utilization_percent, hbm_utilization_percent, coalesce(l['job'], root) AS job, l['team'] AS team,
             try_cast(l['weight'] AS DOUBLE) AS weight, coalesce(weight, 1) AS scale,
             json_object({", ".join(f"'{key}', {key}" for key in by)})::VARCHAR AS labels
         FROM captures c JOIN overview o USING (capture_id)
+        JOIN (SELECT capture_id, verdict FROM straggler_verdicts) USING (capture_id)
         LEFT JOIN (SELECT capture_id, map(list(key), list(value)) AS l FROM labels GROUP BY 1) USING (capture_id)""")
     for table, (key, query) in QUERIES.items():
         columns = [column for column in db.sql(query).columns if not column.startswith("_")]

@@ -4,13 +4,14 @@ use serde_json::json;
 
 use super::{Common, print};
 use crate::error::Result;
+use crate::fleet::rollup;
 use crate::flow::StagePlan;
 use crate::ingest::explain;
 use crate::pipeline::Pipeline;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// `all`, `tools`, or a TOML file
+    /// `all`, `tools`, `fleet`, or a TOML file
     #[arg(long, value_name = "NAME|FILE", default_value = "all")]
     pipeline: String,
     #[arg(long, value_enum, default_value = "text", conflicts_with = "json")]
@@ -30,13 +31,14 @@ pub fn run(arguments: Arguments, common: &Common) -> Result<()> {
     let pipeline = Pipeline::load(&arguments.pipeline)?;
     let ((host, capture), tables) =
         (explain(&pipeline), Vec::from_iter(pipeline.tables.iter().map(|table| table.name)));
+    let lake = Vec::from_iter(pipeline.rollup.as_ref().map(|_| rollup_stage(&capture)));
     if common.json {
         return print::json(
-            &json!({ "pipeline": pipeline.name, "tables": tables, "host_stages": host, "capture_stages": capture }),
+            &json!({ "pipeline": pipeline.name, "tables": tables, "host_stages": host, "capture_stages": capture, "lake_stages": lake }),
         );
     }
     if arguments.mermaid || arguments.format == Format::Mermaid {
-        return print::result(&mermaid(&host, &capture));
+        return print::result(&mermaid(&host, &capture, &lake));
     }
     let table = |stages: &[StagePlan]| {
         let row = |stage: &StagePlan| {
@@ -48,12 +50,22 @@ pub fn run(arguments: Arguments, common: &Common) -> Result<()> {
     let title =
         print::safe(&[Some(pipeline.name), pipeline.description].into_iter().flatten().collect::<Vec<_>>().join(": "));
     let (tables, host, capture) = (tables.join(", "), table(&host), table(&capture));
+    let lake = if lake.is_empty() { String::new() } else { format!("\n\nThen, for the lake\n{}", table(&lake)) };
     print::result(&format!(
-        "Pipeline {title}\nTables: {tables}\n\nFor each host\n{host}\n\nFor each capture\n{capture}"
+        "Pipeline {title}\nTables: {tables}\n\nFor each host\n{host}\n\nFor each capture\n{capture}{lake}"
     ))
 }
 
-fn mermaid(host: &[StagePlan], capture: &[StagePlan]) -> String {
+fn rollup_stage(capture: &[StagePlan]) -> StagePlan {
+    let tables = Vec::from_iter(rollup::tables().map(|table| table.name)).join(", ");
+    StagePlan {
+        name: "rollup".into(),
+        inputs: capture.last().map(|stage| stage.name.clone()).into_iter().collect(),
+        purpose: format!("redoes the changed periods of {tables}"),
+    }
+}
+
+fn mermaid(host: &[StagePlan], capture: &[StagePlan], lake: &[StagePlan]) -> String {
     let mut lines = vec!["flowchart TD".to_owned()];
     for (title, stages) in [("each_host [for each host]", host), ("each_capture [for each capture]", capture)] {
         lines.push(format!("  subgraph {title}"));
@@ -64,5 +76,6 @@ fn mermaid(host: &[StagePlan], capture: &[StagePlan]) -> String {
         lines.push("  end".into());
     }
     lines.extend(host.last().zip(capture.first()).map(|(last, first)| format!("  {} --> {}", last.name, first.name)));
+    lines.extend(capture.last().zip(lake.first()).map(|(last, first)| format!("  {} --> {}", last.name, first.name)));
     lines.join("\n")
 }

@@ -74,7 +74,7 @@ pub fn describe(report: &Report) -> String {
     let (earlier, latest) = report.shifts.split_at(report.shifts.len().saturating_sub(SHIFTS_SHOWN));
     lines.extend(latest.iter().map(|shift| {
         let (job, before, after) = (shortened(&shift.job, 80), duration(shift.before_ps), duration(shift.after_ps));
-        let doubt = if shift.is_confirmed { "" } else { ", in one capture so far" };
+        let doubt = if shift.is_confirmed { "" } else { ", which rests on one capture" };
         format!(
             "  {job}: steps went from {before} to {after}{doubt}; xlake diff {} {}",
             shift.previous_capture_id, shift.capture_id
@@ -87,8 +87,9 @@ pub fn describe(report: &Report) -> String {
 }
 
 fn flags(Spec { every, by, job, weight }: &Spec) -> String {
-    let by = by.iter().cloned().reduce(|a, b| a + "," + &b).unwrap_or("''".into());
+    let word = |text: &str| if text.is_empty() { "''" } else { text }.to_owned();
+    let by = word(&Vec::from_iter(by.iter().cloned()).join(","));
     let renamed = [("job", job), ("weight", weight)].into_iter().filter(|(flag, label)| flag != label);
-    let renamed: String = renamed.map(|(flag, label)| format!(" --{flag} {label}")).collect();
+    let renamed: String = renamed.map(|(flag, label)| format!(" --{flag} {}", word(label))).collect();
     safe(&format!("--by {by} --every {}{renamed}", every.name()))
 }

@@ -11,6 +11,9 @@ use crate::fleet::rows::{Rows, slot};
 use crate::fleet::step_times;
 use crate::lake::CaptureEntry;
 
+/// A capture of a millisecond then stands for 30 years. More would overflow the sums of weighted time.
+pub const MAX_WEIGHT: f64 = 1e12;
+
 /// What a row of a fleet table is about, within its period.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Group {
@@ -24,7 +27,7 @@ pub struct Capture {
     pub group: Group,
     pub job: String,
     pub weight: Option<f64>,
-    /// A weight label that is no number.
+    /// A weight label that is no number in range.
     pub bad_weight: Option<String>,
     pub label_keys: Vec<String>,
     pub start_time: Option<i64>,
@@ -33,8 +36,10 @@ pub struct Capture {
     pub host_count: usize,
     /// Of flops, and of HBM.
     pub utilization: [Option<f64>; 2],
-    /// Sorted.
-    pub step_times: Vec<i64>,
+    /// Sorted. `None` if its pipeline left out the tables that give them.
+    pub step_times: Option<Vec<i64>>,
+    /// Whether it is known to have a straggler, or to have none.
+    pub is_judged: bool,
     pub hosts: HashMap<String, Host>,
 }
 
@@ -60,18 +65,18 @@ impl Straggling {
 
 impl Capture {
     fn new(entry: &CaptureEntry, mut labels: BTreeMap<String, String>, spec: &Spec) -> Self {
+        let (label_keys, typed) = (labels.keys().cloned().collect(), labels.get(&spec.weight).cloned());
         let job = labels.entry(spec.job.clone()).or_insert_with(|| without_step_folder(&entry.root).to_owned()).clone();
         let chosen: serde_json::Map<_, _> =
             spec.by.iter().map(|key| (key.clone(), labels.get(key).cloned().into())).collect();
-        let typed = labels.get(&spec.weight).cloned();
         let weight = typed.as_ref().and_then(|text| text.trim().parse().ok());
-        let weight = weight.filter(|weight: &f64| weight.is_finite() && *weight >= 0.0);
+        let weight = weight.filter(|weight| (0.0..=MAX_WEIGHT).contains(weight));
         Self {
             group: Group { labels: serde_json::Value::Object(chosen).to_string(), ..Group::default() },
             job,
             weight,
             bad_weight: typed.filter(|_| weight.is_none()),
-            label_keys: labels.into_keys().collect(),
+            label_keys,
             host_count: entry.hosts.len(),
             hosts: entry.hosts.iter().map(|host| (host.host.clone(), Host::default())).collect(),
             ..Self::default()
@@ -84,6 +89,10 @@ impl Capture {
 
     pub fn hours(&self) -> Hours {
         self.hosts.values().fold(Hours::default(), |sum, host| sum.plus(&host.hours))
+    }
+
+    pub fn steps(&self) -> &[i64] {
+        self.step_times.as_deref().unwrap_or_default()
     }
 
     pub fn has_accelerator(&self) -> bool {
@@ -122,8 +131,9 @@ pub fn read(rows: Rows, spec: &Spec) -> Result<BTreeMap<String, Capture>> {
         (capture.device_count, capture.utilization) = (devices.int(), utilization.map(|percent| percent.float()));
         // The bottleneck is unknown just when the steps that were found are not the job's steps.
         let times = times.remove(id.name()).filter(|_| bottleneck.name() != "unknown");
-        capture.step_times = times.unwrap_or_default().durations;
+        capture.step_times = Some(times.unwrap_or_default().durations);
     })?;
+    rows.lacking("steps").for_each(|id| slot(&mut all, id).step_times = None);
     let columns =
         ["capture_id", "host", "compute_ps", "exposed_collective_ps", "exposed_copy_ps", "idle_ps", "unknown_ps"];
     rows.each("device_time", columns, |[id, host, parts @ ..]| {
@@ -131,8 +141,12 @@ pub fn read(rows: Rows, spec: &Spec) -> Result<BTreeMap<String, Capture>> {
         *hours = hours.plus(&Hours::of(parts.map(|part| part.amount())));
     })?;
     rows.each("stragglers", ["capture_id", "host", "device", "cost_ps"], |[id, host, device, cost]| {
-        let host = slot(&mut slot(&mut all, id.name()).hosts, host.name());
-        host.straggling.add(Some(cost.amount()), &device.owned());
+        let capture = slot(&mut all, id.name());
+        capture.is_judged = true;
+        slot(&mut capture.hosts, host.name()).straggling.add(Some(cost.amount()), &device.owned());
+    })?;
+    rows.each("straggler_verdicts", ["capture_id", "verdict"], |[id, verdict]| {
+        slot(&mut all, id.name()).is_judged |= verdict.name() == "nobody";
     })?;
     Ok(all.into_iter().collect())
 }

@@ -20,10 +20,12 @@ use crate::flow::stop;
 use crate::lake::{Lake, Manifest, Table};
 use crate::pipeline::rollup::{Every, RollupOptions};
 use crate::text::suggest;
+use captures::MAX_WEIGHT;
 use period::Period;
 
 /// The tables of captures that it reads, besides those that every pipeline writes.
-const SOURCES: [&str; 6] = ["overview", "steps", "device_time", "op_metrics", "kernel_stats", "stragglers"];
+const SOURCES: [&str; 7] =
+    ["overview", "steps", "device_time", "op_metrics", "kernel_stats", "stragglers", "straggler_verdicts"];
 const RECORD_KEY: &str = "rollup";
 
 /// The last three name labels.
@@ -82,9 +84,17 @@ impl Spec {
             job,
         }
     }
+
+    /// A lake can do without the job and weight labels of the usual names.
+    fn labels_asked_for(&self) -> BTreeSet<&str> {
+        let renamed =
+            [(&self.job, "job"), (&self.weight, "weight")].into_iter().filter(|(label, usual)| label != usual);
+        let by = self.by.iter().filter(|key| **key != self.job);
+        by.chain(renamed.map(|(label, _)| label)).map(String::as_str).filter(|key| !key.is_empty()).collect()
+    }
 }
 
-fn tables() -> impl Iterator<Item = &'static Table> {
+pub fn tables() -> impl Iterator<Item = &'static Table> {
     period::TABLES.into_iter().chain([history::TABLE]).map(Table::named)
 }
 
@@ -96,6 +106,11 @@ pub fn roll_up(lake: &mut Lake, options: &RollupOptions, rebuilds: bool, threads
         return Err(Error::Failed("a newer xlake wrote the lake's rollup; upgrade xlake".into()));
     }
     let spec = Spec::new(options, stored.as_ref().map(|stored| &stored.spec));
+    if let Some(pair) = spec.by.iter().chain([&spec.job, &spec.weight]).find(|key| key.contains('=')) {
+        return Err(Error::Usage(format!(
+            "a rollup takes the names of labels, and '{pair}' has a value; leave that out"
+        )));
+    }
     let replaced = stored.as_ref().map(|stored| stored.spec.clone()).filter(|stored| *stored != spec);
     let stored = stored.filter(|stored| !rebuilds && stored.spec == spec && stored.versions == versions);
     let is_anew = stored.is_none();
@@ -206,11 +221,13 @@ fn warnings(lake: &Lake, members: &Members, redone: &BTreeMap<NaiveDate, Period>
     let bad_weights: Vec<_> = redone.values().flat_map(|period| &period.bad_weights).collect();
     warnings.extend(bad_weights.first().map(|(id, typed)| {
         let count = bad_weights.len();
-        format!("the weight of {count} of the captures is not a number from 0 up, such as '{typed}' of {id}; they count once")
+        format!("the weight of {count} of the captures is not a number from 0 to {MAX_WEIGHT:e}, such as '{typed}' of {id}; they count once")
     }));
     let seen: BTreeSet<_> = redone.values().flat_map(|period| &period.label_keys).map(String::as_str).collect();
-    let unseen = whole.into_iter().flat_map(|spec| &spec.by).filter(|key| !seen.is_empty() && !seen.contains(&***key));
-    warnings
-        .extend(unseen.map(|key| format!("no capture has the label '{key}'; {}", suggest(key, seen.iter().copied()))));
+    for key in whole.filter(|_| !redone.is_empty()).map(Spec::labels_asked_for).unwrap_or_default().difference(&seen) {
+        let hint =
+            if seen.is_empty() { "set it with `xlake label`".into() } else { suggest(key, seen.iter().copied()) };
+        warnings.push(format!("no capture has the label '{key}'; {hint}"));
+    }
     warnings
 }

@@ -20,7 +20,7 @@ pub struct Period {
     /// One for each of [`TABLES`].
     pub files: [Option<Written>; 5],
     pub points: Vec<Point>,
-    /// Captures, and their weight labels that are no numbers.
+    /// Captures, and their weight labels that are no numbers in range.
     pub bad_weights: Vec<(String, String)>,
     pub label_keys: BTreeSet<String>,
 }
@@ -54,7 +54,7 @@ pub fn roll_up(rows: Rows, start: i64, spec: &Spec, staging: &Staging) -> Result
                 quality: &capture.quality,
                 weight: capture.weight,
                 profiled_hours: capture.hours().all()[0],
-                step_count: point.step_count,
+                step_count: capture.step_times.as_ref().map(Vec::len),
                 step_p50_ps: point.step_ps,
                 step_error_percent: point.error_percent,
             ];
@@ -83,9 +83,9 @@ fn point(id: &str, period_start: i64, capture: &Capture) -> Point {
         device_count: capture.device_count,
         host_count: capture.host_count as i64,
         is_incomplete: capture.quality.as_deref() == Some("incomplete"),
-        step_count: capture.step_times.len() as i64,
-        step_ps: percentile(&capture.step_times, 50),
-        error_percent: median_error(&capture.step_times).map(|error| 100.0 * error),
+        step_count: capture.steps().len() as i64,
+        step_ps: percentile(capture.steps(), 50),
+        error_percent: median_error(capture.steps()).map(|error| 100.0 * error),
     }
 }
 
@@ -106,21 +106,23 @@ fn write_job(writer: &mut TableWriter, key: &Key, captures: &[&Capture]) -> Resu
     let of_quality = |quality| count(&|capture| capture.quality.as_deref() == Some(quality));
     let cost =
         |capture: &Capture| capture.hosts.values().filter_map(|host| host.straggling.cost_ps).reduce(|a, b| a + b);
-    let steps = sorted(captures.iter().flat_map(|capture| &capture.step_times).copied());
+    let steps = sorted(captures.iter().flat_map(|capture| capture.steps()).copied());
+    let judged = count(&|capture| capture.is_judged);
     let counts = row![
         captures: captures.len(),
         good_captures: of_quality("good"),
         doubtful_captures: of_quality("doubtful"),
         incomplete_captures: of_quality("incomplete"),
         weighted_captures: count(&|capture| capture.weight.is_some()),
-        straggler_captures: count(&|capture| cost(capture).is_some()),
+        judged_captures: judged,
+        straggler_captures: (judged > 0).then(|| count(&|capture| cost(capture).is_some())),
     ];
     let rest = row![
         busy_percent: hours.busy_percent(),
         flops_utilization_percent: flops,
         hbm_utilization_percent: hbm,
         straggler_cost_hours: captures.iter().filter_map(|capture| cost(capture)).reduce(|a, b| a + b).map(|ps| in_hours(ps as f64)),
-        step_count: steps.len(),
+        step_count: captures.iter().any(|capture| capture.step_times.is_some()).then_some(steps.len()),
         step_p50_ps: percentile(&steps, 50),
         step_p90_ps: percentile(&steps, 90),
         step_p99_ps: percentile(&steps, 99),
@@ -131,6 +133,7 @@ fn write_job(writer: &mut TableWriter, key: &Key, captures: &[&Capture]) -> Resu
 #[derive(Default)]
 struct HostTotals {
     captures: u64,
+    judged_captures: u64,
     straggler_captures: u64,
     straggling: Straggling,
     hours: Hours,
@@ -143,6 +146,7 @@ fn write_hosts(writer: &mut TableWriter, key: &Key, captures: &[&Capture]) -> Re
         for (name, host) in &capture.hosts {
             let totals = hosts.entry(name).or_default();
             totals.captures += 1;
+            totals.judged_captures += u64::from(capture.is_judged);
             totals.straggler_captures += u64::from(host.straggling.cost_ps.is_some());
             totals.straggling.add(host.straggling.cost_ps, &host.straggling.devices);
             totals.hours = totals.hours.plus(&host.hours);
@@ -150,11 +154,12 @@ fn write_hosts(writer: &mut TableWriter, key: &Key, captures: &[&Capture]) -> Re
         }
     }
     hosts.into_iter().try_for_each(
-        |(name, HostTotals { captures, straggler_captures, straggling, hours, weighted })| {
+        |(name, HostTotals { captures, judged_captures, straggler_captures, straggling, hours, weighted })| {
             let cells = row![
                 host: name,
                 captures: captures,
-                straggler_captures: straggler_captures,
+                judged_captures: judged_captures,
+                straggler_captures: (judged_captures > 0).then_some(straggler_captures),
                 straggler_devices: straggling.devices.into_iter().reduce(|a, b| a + "," + &b),
                 straggler_cost_hours: straggling.cost_ps.map(|ps| in_hours(ps as f64)),
             ];

@@ -57,8 +57,9 @@ pub struct Shift {
 }
 
 impl Shift {
+    /// One capture may be a blip, and a job's first often is.
     pub fn is_confirmed(&self) -> bool {
-        self.captures[1] > 1
+        self.captures.iter().all(|count| *count > 1)
     }
 
     pub fn cells(&self) -> [(&'static str, Cell<'static>); 8] {
@@ -161,6 +162,13 @@ mod tests {
         assert_eq!(places(&[100, 101, 100, 100, 150, 100, 100]), []);
         assert_eq!(places(&[100, 100, 100, 100, 104, 104, 104]), []);
         assert_eq!([places(&[100, 115]), places(&[100, 200])], [vec![], vec![(1, 200, 1)]]);
+    }
+
+    #[test]
+    fn an_odd_first_capture_confirms_no_shift() {
+        let confirmed = |times: &[i64]| shifts(times, &[0.0; 7]).iter().map(Shift::is_confirmed).collect::<Vec<_>>();
+        assert_eq!(confirmed(&[150, 100, 101, 100, 100, 101, 100]), [false]);
+        assert_eq!(confirmed(&[150, 151, 101, 100, 100, 101, 100]), [true]);
     }
 
     /// Of 200 histories of 40 captures, those with any shift, and those with one within 2 of the 20th capture.

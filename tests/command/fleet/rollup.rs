@@ -180,7 +180,43 @@ fn it_needs_a_lake_and_names_the_tables_that_captures_lack() {
     scratch.write("steps.toml", b"tables = ['steps']");
     scratch.ingest(&["--pipeline", "steps.toml"]);
     assert!(scratch.run(&["rollup"]).stderr.contains("device_time is missing for 1 of the captures"));
-    assert_eq!(scratch.rows("fleet_jobs captures,profiled_hours,step_p50_ps"), ["1,,"]);
+    assert_eq!(scratch.rows("fleet_jobs captures,profiled_hours,step_p50_ps,step_count"), ["1,,,"]);
+    assert_eq!(scratch.rows("fleet_captures host_count,step_count"), ["1,"]);
+}
+
+#[test]
+fn captures_that_cannot_tell_are_not_counted_as_free_of_stragglers() {
+    let scratch = Scratch::new();
+    scratch.add("a", &Job::default(), &["job=alone"]);
+    scratch.add("b", &Job { hosts: 2, ..Job::default() }, &["job=pair"]);
+    scratch.succeed(&["rollup"]);
+    assert_eq!(scratch.rows("fleet_jobs captures,judged_captures,straggler_captures"), ["1,0,", "1,1,0"]);
+    assert_eq!(scratch.rows("fleet_hosts judged_captures,straggler_captures"), ["0,", "1,0", "1,0"]);
+}
+
+#[test]
+fn mistaken_labels_are_pointed_out() {
+    let scratch = Scratch::new();
+    let id = scratch.add("a", &Job::default(), &[]);
+    assert_eq!(scratch.json(&["rollup"])["warnings"], json!([]));
+    assert_eq!(scratch.json(&["rollup", "--job", "", "--weight", "", "--by", ""])["warnings"], json!([]));
+    assert_eq!(scratch.run(&["rollup", "--by", "job=llama"]).status, 2);
+    assert!(scratch.run(&["rollup", "--by", "team"]).stderr.contains("'team'; set it with `xlake label`"));
+
+    scratch.succeed(&["label", &id, "model=x", "size=1e30"]);
+    let warned = scratch.run(&["rollup", "--job", "modle", "--weight", "szie"]).stderr;
+    assert!(warned.contains("did you mean 'model'") && warned.contains("did you mean 'size'"), "{warned}");
+    assert!(scratch.run(&["rollup", "--weight", "size"]).stderr.contains("from 0 to 1e12, such as '1e30'"));
+    assert_eq!(scratch.rows("fleet_ops weighted_hours"), scratch.rows("fleet_ops profiled_hours"));
+}
+
+#[test]
+fn explain_shows_the_rollup_of_a_pipeline_that_has_one() {
+    let scratch = Scratch::new();
+    assert_eq!(each(&scratch.json(&["explain", "--pipeline", "fleet"])["lake_stages"], "name"), ["rollup"]);
+    assert!(scratch.succeed(&["explain", "--pipeline", "fleet"]).contains("fleet_regressions"));
+    assert!(scratch.succeed(&["explain", "--pipeline", "fleet", "--mermaid"]).contains("commit --> rollup"));
+    assert!(!scratch.succeed(&["explain"]).contains("rollup"));
 }
 
 #[test]
