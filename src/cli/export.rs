@@ -7,10 +7,11 @@ use std::process::ExitCode;
 use clap::{Args, Subcommand};
 use serde_json::json;
 
-use super::running::{Resources, rejections_as_json, report_rejections, stop_signal};
+use super::running::{Resources, rejections_as_json, report_rejections};
 use super::{Common, hlo, print};
 use crate::error::{Error, Result};
 use crate::export::{self, Export, Filter, Tool};
+use crate::flow::stop;
 use crate::hlo::memory::MAIN_MEMORY;
 use crate::{source, text};
 
@@ -121,12 +122,9 @@ pub fn run(arguments: Arguments, common: &Common) -> Result<ExitCode> {
         source::discover(&files.paths)?,
         Export { format, hosts: files.hosts, output: files.output, gzip: files.gzip },
     );
-    let (_, outcome) = files.resources.run(async |runtime, progress| {
-        tokio::select! {
-            () = stop_signal() => Err(Error::Interrupted),
-            outcome = job.run(runtime, found, progress) => outcome,
-        }
-    })?;
+    stop::listen()?;
+    let (_, outcome) =
+        files.resources.run(async |runtime, progress| stop::unless_asked(job.run(runtime, found, progress)).await)?;
     let status = report_rejections(&outcome.rejected);
     outcome.notes.iter().for_each(|note| print::note(&print::safe(note)));
     let written: Vec<_> = outcome.files.iter().map(|path| path.to_string_lossy()).collect();

@@ -41,7 +41,7 @@ pub enum Command {
 
 #[derive(Args)]
 pub struct Profiles {
-    /// Profiles or their folders, or a program's own .hlo_proto.pb or .hlo.pb
+    /// Profiles or their folders, or programs' own .hlo_proto.pb or .hlo.pb files or their folder
     #[arg(required = true, value_name = "PATH")]
     pub paths: Vec<PathBuf>,
     /// A program's id, name or fingerprint

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::log;
 use crate::error::{Error, Result};
-use crate::flow::{Runtime, stop};
+use crate::flow::Runtime;
 use crate::ingest::Progress;
 use crate::source::Rejection;
 use crate::text;
@@ -50,11 +50,6 @@ impl Resources {
         bar.finish_and_clear();
         Ok((runtime, outcome?))
     }
-}
-
-pub async fn stop_signal() {
-    let _ = stop::listen();
-    let _ = stop::unless_asked(std::future::pending::<Result<()>>()).await;
 }
 
 /// Names each on standard error, and returns the exit status that they call for.

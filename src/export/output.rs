@@ -9,6 +9,7 @@ use tempfile::TempPath;
 
 use crate::error::{Doing, Error, Result};
 use crate::file;
+use crate::flow::stop;
 
 type Sink = Box<dyn Write + Send>;
 
@@ -105,7 +106,7 @@ impl super::Export {
     /// Writes one file from its pieces, for the commands that need no capture.
     pub fn write(path: &Path, gzip: bool, pieces: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Result<PathBuf> {
         let mut output = Output::create(path, gzip)?;
-        pieces.into_iter().try_for_each(|piece| output.write(piece.as_ref()))?;
+        pieces.into_iter().try_for_each(|piece| stop::check().and_then(|()| output.write(piece.as_ref())))?;
         output.finish()
     }
 }

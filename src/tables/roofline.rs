@@ -5,7 +5,7 @@ use crate::error::Result;
 use crate::lake::{TableWriter, row};
 use crate::stages::combine::CombinedOps;
 use crate::stages::op_profile::OpProfile;
-use crate::stages::ops::{Metrics, Op};
+use crate::stages::ops::{CostSource, Metrics, Op};
 use crate::stages::percent;
 
 /// In the order of [`crate::stages::peaks::Peaks`].
@@ -38,10 +38,14 @@ fn write(
 ) -> Result<()> {
     let (own, peaks) = (costed_ps.is_none().then_some((op, metrics)), profile.peaks());
     let time_ps = if own.is_some() { metrics.total_ps } else { metrics.self_ps };
+    // A TPU charges a transfer to the op that starts it, and runs it beside the ops that follow.
+    let only_starts =
+        op.cost_source == CostSource::STATED && op.category.as_ref().is_some_and(|name| name.ends_with("-start"));
+    let busy_ps = if own.is_some() && only_starts { 0 } else { time_ps };
     let double = |amount: Option<u128>| amount.map(|amount| amount as f64);
-    let rate = |amount| double(amount).filter(|_| time_ps > 0).map(|amount| amount / (time_ps as f64 * 1e-12));
+    let rate = |amount| double(amount).filter(|_| busy_ps > 0).map(|amount| amount / (busy_ps as f64 * 1e-12));
     let quotient = |above: Option<f64>, below: Option<f64>| Some(above? / below.filter(|below| *below > 0.0)?);
-    let shares = profile.utilization(metrics, time_ps);
+    let shares = profile.utilization(metrics, busy_ps);
     // Without both of the first two, any other resource might be the limit.
     let busiest = shares.iter().zip(RESOURCES).filter_map(|(share, name)| Some(((*share)?, name)));
     let busiest = busiest

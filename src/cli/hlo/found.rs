@@ -7,11 +7,11 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use crate::cli::running::{Resources, stop_signal};
+use crate::cli::running::Resources;
 use crate::cli::{log, print};
 use crate::error::{Error, Result};
 use crate::export::Export;
-use crate::flow::{Graph, Input, Runtime};
+use crate::flow::{Graph, Input, Runtime, stop};
 use crate::hlo::graph::Measured;
 use crate::hlo::{Library, Listed, Program};
 use crate::ingest::host::{Reading, run_sorted};
@@ -43,17 +43,16 @@ type HostResult = (Arc<Vec<Listed>>, Option<Arc<Ops>>);
 
 impl Found {
     pub fn read(paths: &[PathBuf], hosts: &[String], with_times: bool, resources: &Resources) -> Result<Self> {
-        let (mut sources, rejected) = source::discover(paths)?;
+        let (mut sources, rejected) =
+            source::discover(&Vec::from_iter(paths.iter().flat_map(|path| programs_in(path))))?;
         if let Some(unknown) = hosts.iter().find(|name| !sources.iter().any(|source| source.place.host == **name)) {
             let hint = suggest(unknown, sources.iter().map(|source| &*source.place.host));
             return Err(Error::Usage(format!("there is no host '{unknown}'; {hint}")));
         }
         sources.retain(|source| hosts.is_empty() || hosts.contains(&source.place.host));
+        stop::listen()?;
         let (_, found) = resources.run(async |runtime, progress| {
-            tokio::select! {
-                () = stop_signal() => Err(Error::Interrupted),
-                found = Self::gather(runtime, progress, &sources, rejected, with_times) => found,
-            }
+            stop::unless_asked(Self::gather(runtime, progress, &sources, rejected, with_times)).await
         })?;
         for complaint in found.programs.iter().filter_map(|entry| entry.listed.complaint()) {
             log::warn("damaged_program", &complaint, serde_json::json!({}));
@@ -117,6 +116,7 @@ impl Found {
 
     /// `None` if it is damaged.
     pub fn decode(&self, entry: &Entry) -> Result<Option<Arc<Program>>> {
+        stop::check()?;
         entry.listed.program(self.library)
     }
 
@@ -144,7 +144,9 @@ impl Found {
     /// The one program that matches and passes the test. Of several with the same content, it is the one that ran most.
     pub fn one(&self, typed: Option<&str>, has_part: impl Fn(&Program) -> bool) -> Result<(&Entry, Arc<Program>)> {
         let mut entries = self.matching(typed)?;
-        if entries.len() > 1 {
+        if entries.iter().all(|entry| entry.listed.fingerprint.is_none()) {
+            entries.truncate(1);
+        } else if entries.len() > 1 {
             let mut passing = Vec::new();
             for entry in &entries {
                 passing.extend(self.decode(entry)?.is_some_and(|program| has_part(&program)).then_some(*entry));
@@ -164,7 +166,7 @@ impl Found {
                 |entry: &&Entry| fingerprint(entry).filter(|_| shares_id(entry)).unwrap_or(entry.listed.full_name());
             let (names, more) = (
                 Vec::from_iter(entries.iter().take(SHOWN).map(name)).join(", "),
-                if entries.len() > SHOWN { ", …" } else { "" },
+                if entries.len() > SHOWN { ", …; `xlake hlo list` shows all" } else { "" },
             );
             return Err(Error::Usage(format!(
                 "{} programs fit; choose with --program from {names}{more}",
@@ -177,6 +179,18 @@ impl Found {
     }
 }
 
+/// The path itself, unless it is a folder of programs with no profile, as XLA's dumps and `extract` make.
+fn programs_in(path: &Path) -> Vec<PathBuf> {
+    let is_program = |file: &PathBuf| {
+        let name = file.file_name().unwrap_or_default().to_string_lossy();
+        !name.starts_with('.') && [".hlo.pb", ".hlo_proto.pb"].iter().any(|end| name.ends_with(end))
+    };
+    let (files, itself) = (path.read_dir().into_iter().flatten().flatten(), vec![path.to_owned()]);
+    let mut programs: Vec<_> = files.map(|file| file.path()).filter(is_program).collect();
+    programs.sort();
+    if programs.is_empty() || source::discover(&itself).is_ok() { itself } else { programs }
+}
+
 pub fn fingerprint(entry: &Entry) -> Option<String> {
     entry.listed.fingerprint.map(|hash| format!("{hash:016x}"))
 }
@@ -184,13 +198,13 @@ pub fn fingerprint(entry: &Entry) -> Option<String> {
 /// Names the nearest of the known names, which are too many to list.
 pub fn unknown<'a>(what: &str, typed: &str, known: impl Iterator<Item = &'a str>, advice: &str) -> Error {
     let typed = print::shortened(typed, 200);
-    let near = known
-        .filter(|name| name.len().abs_diff(typed.len()) <= 3)
-        .map(|name| (strsim::levenshtein(&typed, name), name));
-    let hint = near
-        .min()
-        .filter(|(distance, _)| *distance <= 3)
-        .map_or(advice.into(), |(_, name)| format!("did you mean '{name}'?"));
+    // A name that is typed without its prefix, as `step` is for `jit_step`, is as near as a slip can be.
+    let distance = |name: &str| match name.strip_suffix(&*typed) {
+        Some(prefix) if prefix.ends_with('_') => Some(1),
+        _ => (name.len().abs_diff(typed.len()) <= 3).then(|| strsim::levenshtein(&typed, name)),
+    };
+    let near = known.filter_map(|name| Some((distance(name).filter(|distance| *distance <= 3)?, name)));
+    let hint = near.min().map_or(advice.into(), |(_, name)| format!("did you mean '{name}'?"));
     Error::Usage(format!("there is no {what} '{typed}'; {hint}"))
 }
 

@@ -186,7 +186,7 @@ impl OpMeter {
             let Some(tally) = tallies.get_mut(op as usize) else { continue };
             count_run(tally, event, end - start);
             if tally.is_shaped && event.keys.has(Key::Shape) {
-                self.shaped.add(op, &self.ops[op as usize].1, event);
+                self.shaped.add(op, event);
             }
             if let Some(causes) = &mut self.causes {
                 let cause = Cause::of(event, node, line.kind);

@@ -25,6 +25,7 @@ pub const KEYS: Keys = Keys::of(&[
     Key::Shape,
     Key::Equation,
     Key::RegionType,
+    Key::DataType,
     Key::ScopeRangeId,
     Key::CorrelationId,
     Key::DeviceOffset,

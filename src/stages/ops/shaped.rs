@@ -6,7 +6,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::runs::by_rarest_kernel;
-use super::tensorflow::Formula;
+use super::tensorflow::{Formula, Layers, Seen};
 use super::{CostSource, Metrics, Op};
 use crate::stages::text_code;
 use crate::xspace::{EventRef, Key};
@@ -18,18 +18,18 @@ struct Runs {
     time_ps: u128,
 }
 
-enum Output {
-    Unseen,
-    Always(String),
-    Varies,
+#[derive(Default)]
+struct Output {
+    shape: Seen<String>,
+    data_type: Seen<i64>,
 }
 
 #[derive(Default)]
 pub struct ShapedRuns {
     /// By op, and by the codes of its shapes and its equation.
     runs: HashMap<(u32, u64, u64), Runs>,
-    /// By framework op, for those whose formula has a use for it.
-    outputs: HashMap<String, Output>,
+    /// By framework op. The host's allocator can come before a GPU's kernels in the file, so all are kept.
+    outputs: hashbrown::HashMap<String, Output, foldhash::fast::RandomState>,
 }
 
 pub fn formula(op: &Op) -> Option<Formula> {
@@ -37,12 +37,9 @@ pub fn formula(op: &Op) -> Option<Formula> {
 }
 
 impl ShapedRuns {
-    pub fn add(&mut self, number: u32, op: &Op, event: EventRef) {
+    pub fn add(&mut self, number: u32, event: EventRef) {
         let key = (number, text_code(event.get(Key::Shape)), text_code(event.get(Key::Equation)));
         let runs = self.runs.entry(key).or_insert_with(|| {
-            if let Some(name) = op.framework_name.as_ref().filter(|_| formula(op).is_some_and(Formula::needs_output)) {
-                self.outputs.entry(name.clone()).or_insert(Output::Unseen);
-            }
             let [inputs, equation] =
                 [Key::Shape, Key::Equation].map(|key| event.text(key).unwrap_or_default().into_owned());
             Runs { inputs, equation, count: 0, time_ps: 0 }
@@ -53,25 +50,21 @@ impl ShapedRuns {
 
     #[inline]
     pub fn add_allocation(&mut self, event: EventRef) {
-        if self.outputs.is_empty() || event.text(Key::RegionType).is_none_or(|region| region != "output") {
+        if event.text(Key::RegionType).is_none_or(|region| region != "output") {
             return;
         }
-        if let Some((output, shape)) =
-            event.text(Key::TfOp).and_then(|name| self.outputs.get_mut(&*name)).zip(event.text(Key::Shape))
-        {
-            match output {
-                Output::Unseen => *output = Output::Always(shape.into_owned()),
-                Output::Always(known) if *known == shape => {}
-                _ => *output = Output::Varies,
-            }
-        }
+        let Some(name) = event.text(Key::TfOp) else { return };
+        let output = self.outputs.entry_ref(&*name).or_default();
+        event.text(Key::Shape).into_iter().for_each(|shape| output.shape.add(shape));
+        event.int(Key::DataType).into_iter().for_each(|number| output.data_type.add(number));
     }
 
     /// Each op's number with some of its costs. The kernels of one framework op share its cost by their time.
     pub fn finish(self, ops: &[(usize, Arc<Op>)]) -> Vec<(u32, Metrics)> {
-        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        let (mut groups, mut layers) = (BTreeMap::<_, Vec<_>>::new(), Layers::default());
         for (&(number, ..), runs) in &self.runs {
             let (plane, op) = &ops[number as usize];
+            formula(op).into_iter().for_each(|formula| layers.add(formula, &runs.inputs));
             let key =
                 (op.framework_name.as_deref(), op.framework_type.as_deref(), *plane, &*runs.inputs, &*runs.equation);
             groups.entry(key).or_default().push((&*op.name, number, runs));
@@ -80,11 +73,13 @@ impl ShapedRuns {
         for ((name, _, _, inputs, equation), mut members) in groups {
             members.sort_by_key(|(name, number, _)| (*name, *number));
             let op = &ops[members[0].1 as usize].1;
-            let output = name.and_then(|name| match self.outputs.get(name)? {
-                Output::Always(shape) => Some(&**shape),
-                _ => None,
-            });
-            let Some(cost) = formula(op).and_then(|formula| formula.cost(inputs, equation, output)) else { continue };
+            let Some(formula) = formula(op) else { continue };
+            let output = name.and_then(|name| self.outputs.get(name));
+            let formula = formula.writing(output.and_then(|output| output.data_type.get().copied()));
+            let allocated = output.and_then(|output| output.shape.get()).map(String::as_str);
+            let inferred = allocated.is_none().then(|| layers.output(formula, inputs)).flatten();
+            let Some(cost) = formula.cost(inputs, equation, allocated.or(inferred)) else { continue };
+            let is_estimate = cost.is_estimate || inferred.is_some();
             let counts = members.iter().map(|(_, _, runs)| runs.count);
             let runs = u128::from(if op.kernel.is_some() {
                 by_rarest_kernel(counts)
@@ -103,7 +98,7 @@ impl ShapedRuns {
                     Some(share)
                 });
                 time_left -= runs.time_ps;
-                let cost_source = if cost.is_estimate { CostSource::ESTIMATED } else { CostSource::MODELLED };
+                let cost_source = if is_estimate { CostSource::ESTIMATED } else { CostSource::MODELLED };
                 costs.push((
                     number,
                     Metrics { flops, model_flops: flops, bytes_accessed, cost_source, ..Metrics::NONE },

@@ -1,9 +1,11 @@
 //! The costs of TensorFlow ops that XLA did not compile, from the shapes that the profiler recorded.
 //!
 //! An op's attributes, such as strides and transposes, are not recorded. Its output's shape, which an allocator's
-//! event gives, makes up for them.
+//! event gives, makes up for them. So can the shapes of a convolution's gradient.
 
 use std::collections::BTreeMap;
+
+use foldhash::HashMap;
 
 use super::name::tensor_shapes;
 
@@ -29,7 +31,8 @@ pub enum Formula {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Output {
     LikeLastInput,
-    Flags,
+    /// Elements of this many bytes.
+    Sized(u8),
     Unknown,
 }
 
@@ -39,6 +42,76 @@ pub struct RunCost {
     pub bytes: Option<u128>,
     /// Whether a stride of 1 had to be assumed.
     pub is_estimate: bool,
+}
+
+/// A value that is of use only if it is the same each time.
+#[derive(Default)]
+pub enum Seen<T> {
+    #[default]
+    Never,
+    Always(T),
+    Varies,
+}
+
+impl<T> Seen<T> {
+    pub fn add<U: Into<T>>(&mut self, value: U)
+    where
+        T: PartialEq<U>,
+    {
+        match self {
+            Self::Never => *self = Self::Always(value.into()),
+            Self::Always(known) if *known == value => {}
+            _ => *self = Self::Varies,
+        }
+    }
+
+    pub fn get(&self) -> Option<&T> {
+        if let Self::Always(value) = self { Some(value) } else { None }
+    }
+}
+
+/// Whether it is depthwise, its input's sizes, their axis of features, and its output's features.
+type Layer = (bool, Vec<u128>, usize, u128);
+
+/// A convolution reads the filter that its gradient writes, and writes the shape that its gradient reads.
+#[derive(Default)]
+pub struct Layers(HashMap<Layer, [Seen<String>; 2]>);
+
+impl Layers {
+    pub fn add(&mut self, formula: Formula, inputs: &str) {
+        let Some((side, sizes, layers)) = Self::candidates(formula, inputs) else { return };
+        layers.into_iter().for_each(|layer| self.0.entry(layer).or_default()[side].add(format!("{sizes:?}")));
+    }
+
+    /// The shape of an op's output, if only one layer fits.
+    pub fn output(&self, formula: Formula, inputs: &str) -> Option<&str> {
+        let (side, _, layers) = Self::candidates(formula, inputs)?;
+        let sides = layers
+            .iter()
+            .filter_map(|layer| self.0.get(layer))
+            .find(|sides| sides.iter().all(|side| side.get().is_some()));
+        sides?[1 - side].get().map(String::as_str)
+    }
+
+    /// Which side the op knows, that side's sizes, and the layers that it could belong to.
+    fn candidates(formula: Formula, inputs: &str) -> Option<(usize, Vec<u128>, Vec<Layer>)> {
+        let inputs = Tensor::parse_all(inputs)?;
+        let input = inputs.first()?;
+        match formula {
+            Formula::Convolution { is_depthwise } => {
+                let filter = inputs.get(1)?;
+                let (group, features) = filter.features(is_depthwise)?;
+                let layer = (is_depthwise, input.sizes.clone(), input.feature_axis(group)?, features);
+                Some((0, filter.sizes.clone(), vec![layer]))
+            }
+            Formula::FilterGradient { is_depthwise } => {
+                let result = &inputs.get(2)?.sizes;
+                let layer = |axis: usize| Some((is_depthwise, input.sizes.clone(), axis, *result.get(axis)?));
+                Some((1, result.clone(), input.feature_axes().filter_map(layer).collect()))
+            }
+            _ => None,
+        }
+    }
 }
 
 impl Formula {
@@ -58,27 +131,32 @@ impl Formula {
             "MatMul" | "BatchMatMul" | "BatchMatMulV2" | "BatchMatMulV3" => Self::MatMul,
             "Einsum" => Self::Einsum,
             "AddN" => Self::AddN,
-            "BiasAdd" => Self::BiasAdd,
+            "BiasAdd" | "BiasAddV1" => Self::BiasAdd,
             "Abs" | "Add" | "AddV2" | "Ceil" | "Div" | "DivNoNan" | "Floor" | "FloorDiv" | "FloorMod" | "LogicalAnd"
             | "LogicalNot" | "LogicalOr" | "Maximum" | "Minimum" | "Mul" | "MulNoNan" | "Neg" | "RealDiv" | "Reciprocal"
-            | "Relu" | "Round" | "SelectV2" | "Sign" | "Square" | "Sub" => Self::Elementwise(1, Output::LikeLastInput),
-            "ClipByValue" | "LeakyRelu" | "Relu6" | "ReluGrad" | "SquaredDifference" => Self::Elementwise(2, Output::LikeLastInput),
-            "SigmoidGrad" | "TanhGrad" => Self::Elementwise(3, Output::LikeLastInput),
+            | "Relu" | "Round" | "SelectV2" | "Sign" | "Square" | "Sub" | "Inv" | "Mod" | "Rint" | "TruncateDiv"
+            | "TruncateMod" | "BitwiseAnd" | "BitwiseOr" | "BitwiseXor" | "Invert" | "LeftShift" | "RightShift" => Self::Elementwise(1, Output::LikeLastInput),
+            "ClipByValue" | "Elu" | "LeakyRelu" | "Relu6" | "ReluGrad" | "SqrtGrad" | "SquaredDifference" => Self::Elementwise(2, Output::LikeLastInput),
+            "EluGrad" | "LeakyReluGrad" | "Relu6Grad" | "RsqrtGrad" | "SigmoidGrad" | "TanhGrad" => Self::Elementwise(3, Output::LikeLastInput),
             // As in XLA, transcendental functions are not flops.
-            "Cos" | "Erf" | "Exp" | "Expm1" | "Log" | "Log1p" | "Pow" | "Rsqrt" | "Sigmoid" | "Sin" | "Sqrt" | "Tanh" => Self::Elementwise(0, Output::LikeLastInput),
-            "Equal" | "Greater" | "GreaterEqual" | "IsFinite" | "IsInf" | "IsNan" | "Less" | "LessEqual" | "NotEqual" => Self::Elementwise(1, Output::Flags),
+            "Cos" | "Erf" | "Exp" | "Expm1" | "Log" | "Log1p" | "Pow" | "Rsqrt" | "Sigmoid" | "Sin" | "Sqrt" | "Tanh"
+            | "Acos" | "Asin" | "Atan" | "Atan2" | "Cosh" | "Erfc" | "Sinh" | "Tan" => Self::Elementwise(0, Output::LikeLastInput),
+            "Equal" | "Greater" | "GreaterEqual" | "IsFinite" | "IsInf" | "IsNan" | "Less" | "LessEqual" | "NotEqual" => Self::Elementwise(1, Output::Sized(1)),
             "Cast" => Self::Elementwise(1, Output::Unknown),
             _ => return None,
         })
     }
 
-    pub fn needs_output(self) -> bool {
-        !matches!(self, Self::Einsum | Self::Elementwise(..) | Self::AddN | Self::BiasAdd)
+    /// With TensorFlow's number for the type of its output, which a cast does not record itself.
+    pub fn writing(self, data_type: Option<i64>) -> Self {
+        let Self::Elementwise(each, Output::Unknown) = self else { return self };
+        let width = TYPES.iter().find(|known| Some(known.0) == data_type).map(|known| known.2);
+        Self::Elementwise(each, width.map_or(Output::Unknown, Output::Sized))
     }
 
     /// The inputs are written as `(half[4,3];int32[])`, and the output as `[4,3]`.
     pub fn cost(self, inputs: &str, equation: &str, output: Option<&str>) -> Option<RunCost> {
-        let inputs: Vec<_> = tensor_shapes(inputs).map(Tensor::parse).collect::<Option<_>>()?;
+        let inputs = Tensor::parse_all(inputs)?;
         let (first, known) = (inputs.first()?, output.and_then(sizes).and_then(|sizes| count(&sizes)));
         let (mut width, mut is_estimate) = (Some(first.width), false);
         let mut assume = |elements: Option<u128>| {
@@ -91,13 +169,8 @@ impl Formula {
             Self::Convolution { is_depthwise } => {
                 let filter = inputs.get(1)?;
                 let (group, features) = filter.features(is_depthwise)?;
-                let channels = [first.sizes.last(), first.sizes.get(1)].into_iter().flatten();
-                let channels = channels
-                    .clone()
-                    .find(|size| **size == group)
-                    .or(channels.clone().find(|size| size.is_multiple_of(group)));
-                let written =
-                    known.or_else(|| assume(first.elements.checked_div(*channels?)?.checked_mul(features)))?;
+                let channels = first.feature_axis(group).map(|axis| first.sizes[axis]);
+                let written = known.or_else(|| assume(first.elements.checked_div(channels?)?.checked_mul(features)))?;
                 (count(&[2, filter.elements, written.checked_div(features)?])?, written)
             }
             Self::InputGradient { is_depthwise } => {
@@ -124,7 +197,7 @@ impl Formula {
                 let written = count(&broadcast(inputs.iter().map(|input| &input.sizes[..]))?)?;
                 width = match output {
                     Output::LikeLastInput => inputs.last().map(|input| input.width),
-                    Output::Flags => Some(1),
+                    Output::Sized(width) => Some(width.into()),
                     Output::Unknown => None,
                 };
                 (count(&[each.into(), written])?, written)
@@ -135,6 +208,15 @@ impl Formula {
     }
 }
 
+/// Each element type's number, name and bytes.
+#[rustfmt::skip]
+const TYPES: [(i64, &str, u8); 20] = [
+    (1, "float", 4), (2, "double", 8), (3, "int32", 4), (4, "uint8", 1), (5, "int16", 2), (6, "int8", 1),
+    (8, "complex64", 8), (9, "int64", 8), (10, "bool", 1), (11, "qint8", 1), (12, "quint8", 1), (13, "qint32", 4),
+    (14, "bfloat16", 2), (17, "uint16", 2), (18, "complex128", 16), (19, "half", 2), (22, "uint32", 4),
+    (23, "uint64", 8), (24, "float8_e5m2", 1), (25, "float8_e4m3fn", 1),
+];
+
 struct Tensor {
     sizes: Vec<u128>,
     elements: u128,
@@ -143,18 +225,26 @@ struct Tensor {
 }
 
 impl Tensor {
+    fn parse_all(inputs: &str) -> Option<Vec<Self>> {
+        tensor_shapes(inputs).map(Self::parse).collect()
+    }
+
     fn parse(text: &str) -> Option<Self> {
         let (name, sizes) = text.split_at(text.find('[')?);
-        let width = match name.trim_end_matches("_ref") {
-            "bool" | "int8" | "uint8" | "qint8" | "quint8" => 1,
-            "half" | "bfloat16" | "int16" | "uint16" => 2,
-            "float" | "int32" | "uint32" | "qint32" => 4,
-            "double" | "int64" | "uint64" | "complex64" => 8,
-            "complex128" => 16,
-            _ => return None,
-        };
+        let width = TYPES.iter().find(|known| known.1 == name.trim_end_matches("_ref"))?.2.into();
         let sizes = self::sizes(sizes)?;
         Some(Self { elements: count(&sizes)?, sizes, width })
+    }
+
+    /// Of a convolution's input: where its features can be, the likelier first.
+    fn feature_axes(&self) -> impl Iterator<Item = usize> {
+        (self.sizes.len() > 2).then(|| [self.sizes.len() - 1, 1]).into_iter().flatten()
+    }
+
+    /// Where they are, given how many of them the filter sees.
+    fn feature_axis(&self, group: u128) -> Option<usize> {
+        let whole = self.feature_axes().find(|axis| self.sizes[*axis] == group);
+        whole.or_else(|| self.feature_axes().find(|axis| self.sizes[*axis].is_multiple_of(group)))
     }
 
     /// Of a filter: the input features that it sees, and the output's features.

@@ -58,7 +58,8 @@ fn a_program_is_chosen_by_id_or_by_what_is_in_it() {
     let scratch = with_two_programs();
     assert!(scratch.succeed(&["hlo", "text", "logs", "--program", "jit_f(2)"]).contains("%y = s32[] parameter(0)"));
     assert!(scratch.succeed(&["hlo", "text", "logs", "--computation", "inner"]).contains("%tanh"));
-    let mistakes: [(&[&str], _, _); 5] = [
+    let mistakes: [(&[&str], _, _); 6] = [
+        (&["--program", "f"], 2, "did you mean 'jit_f'"),
         (&[], 2, "choose with --program from jit_f(1), jit_f(2)"),
         (&["--program", "jit_g"], 2, "did you mean 'jit_f'"),
         (&["--program", "1", "--op", "dott"], 2, "did you mean 'dot'"),
@@ -77,13 +78,21 @@ fn an_extracted_program_and_a_dumped_module_work_like_a_profile() {
     assert_eq!(scratch.json(&["hlo", "extract", "logs", "-o", "out"])["files"].as_array().unwrap().len(), 1);
     assert_eq!(std::fs::read(scratch.path("out/jit_f(1).hlo_proto.pb")).unwrap(), layer().encode_to_vec());
     scratch.write("module_0001.hlo.pb", &layer().module.unwrap().encode_to_vec());
-    for file in ["out/jit_f(1).hlo_proto.pb", "module_0001.hlo.pb"] {
+    for file in ["out", "out/jit_f(1).hlo_proto.pb", "module_0001.hlo.pb"] {
         assert_eq!(scratch.succeed(&["hlo", "text", file]), scratch.succeed(&["hlo", "text", "logs"]));
         assert!(
             scratch.succeed(&["hlo", "list", file]).contains("jit_f")
                 && scratch.succeed(&["hlo", "graph", file]).contains("all-reduce.1")
         );
     }
+}
+
+#[test]
+fn when_every_program_is_damaged_that_is_the_error() {
+    let scratch = Scratch::new();
+    scratch.write("logs/h.xplane.pb", &space::encode([embedding(&[(1, b"\xff"), (2, b"\xfe")])]));
+    let outcome = scratch.run(&["hlo", "text", "logs"]);
+    assert!(outcome.status == 1 && outcome.stderr.contains("jit_f(1) is damaged"), "{}", outcome.stderr);
 }
 
 #[test]

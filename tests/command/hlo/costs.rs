@@ -83,6 +83,51 @@ fn a_tensorflow_op_on_a_gpu_is_charged_once_and_not_on_the_host() {
 }
 
 #[test]
+fn a_gpu_op_finds_its_output_whichever_plane_comes_first() {
+    let output = |name, shape| {
+        let allocation = event("MemoryAllocation", 1, 1).text("region_type", "output").int("data_type", 19);
+        allocation.text("tf_op", name).text("shape", shape)
+    };
+    let host = || space::host().line("main", [output("conv", "[1,2,2,1]"), output("cast", "[5]")]);
+    let launched = |name, shapes, at| event("k", at, at + 10).text("tf_op", name).text("shape", shapes);
+    let device =
+        || gpu([launched("conv:Conv2D", "(half[1,4,4,1];half[1,1,1,1])", 10), launched("cast:Cast", "(float[5])", 20)]);
+    for planes in [[host(), device()], [device(), host()]] {
+        assert_eq!(
+            ingested(planes).rows("op_metrics name,flops,bytes_accessed,cost_source"),
+            ["cast/k,5.0,30.0,modelled", "conv/k,8.0,42.0,modelled"]
+        );
+    }
+}
+
+#[test]
+fn a_convolution_and_its_gradient_give_each_other_their_shapes() {
+    let costs = |filters: &[&str]| {
+        let forward = filters.iter().map(|filter| ("conv:Conv2D", format!("(float[2,16,16,4];float[{filter}])")));
+        let gradient = ("grad:Conv2DBackpropFilter", "(float[2,16,16,4];int32[4];float[2,8,8,8])".to_owned());
+        let events = forward
+            .chain([gradient])
+            .zip(0..)
+            .map(|((name, shapes), at)| event(name, at, at + 1).text("shape", &shapes));
+        ingested([space::host().line("main", events)]).rows("op_metrics name,flops,cost_source")
+    };
+    assert_eq!(costs(&["3,3,4,8"]), ["conv,73728.0,estimated", "grad,73728.0,estimated"]);
+    assert_eq!(costs(&["3,3,4,8", "1,1,4,8"]), ["conv,327680.0,estimated", "grad,,"]);
+}
+
+#[test]
+fn an_op_that_only_starts_a_transfer_has_its_bytes_and_no_rate() {
+    let moving = |name, category, at| {
+        let op = event(name, at, at + 1000).text("hlo_category", category);
+        op.int("bytes_accessed", 4).on_metadata(name)
+    };
+    let ops = [moving("a", "copy-start", 0), moving("b", "data formatting", 1000)];
+    let rows = ingested([plane("/device:TPU:0").line("XLA Ops", ops)])
+        .rows("roofline name,bytes_accessed,hbm_bytes_per_second");
+    assert!(rows[0] == "a,4.0," && rows[1].starts_with("b,4.0,") && rows[1] != "b,4.0,", "{rows:?}");
+}
+
+#[test]
 fn a_pipeline_file_gives_the_peaks_and_the_lake_keeps_them() {
     const ROOFLINE: &str =
         "roofline level,name,self_ps,flops_per_second,peak_flops_per_second,bound_by,efficiency_percent";
