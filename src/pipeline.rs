@@ -221,7 +221,9 @@ impl Pipeline {
 }
 
 fn choosable(name: &str) -> Result<&'static Table, String> {
-    Some(Table::find(name)?).filter(|table| !table.of_lake).ok_or(format!("'{name}' is not a table of captures"))
+    Some(Table::find(name)?)
+        .filter(|table| table.is_of_captures())
+        .ok_or(format!("'{name}' is not a table of captures"))
 }
 
 fn excludable(name: &str) -> Result<&'static Table, String> {

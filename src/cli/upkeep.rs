@@ -126,7 +126,8 @@ fn forget(arguments: Forget, common: &Common) -> Result<(serde_json::Value, Stri
     let selection = arguments.choice.selection(arguments.ids, false)?;
     let find = |snapshot: &Snapshot| -> Result<(BTreeSet<String>, Vec<String>)> {
         let (mut ids, captures) = (selection.find(snapshot)?, &snapshot.manifest.captures);
-        ids.retain(|id| !(events_only && captures[id].forgotten_tables.contains("events")));
+        let has_no_events = |id: &str| captures[id].is_benchmark() || captures[id].forgotten_tables.contains("events");
+        ids.retain(|id| !(events_only && has_no_events(id)));
         let lines =
             ids.iter().map(|id| format!("{id}  {}  {}\n", captures[id].date, safe(&captures[id].root))).collect();
         Ok((ids, lines))

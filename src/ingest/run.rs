@@ -101,7 +101,7 @@ impl Run<'_> {
             return Err(found_nothing(&search.layout.inputs));
         }
         self.lake.keep_readable(self.request.pipeline.tables.iter().copied());
-        self.lake.keep_readable(Table::all().iter().filter(|table| table.of_lake));
+        self.lake.keep_readable(Table::all().iter().filter(|table| !table.is_of_captures()));
         Ok(())
     }
 

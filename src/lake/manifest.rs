@@ -172,6 +172,11 @@ impl std::ops::Deref for Versions {
 }
 
 impl CaptureEntry {
+    /// A benchmark is kept as a capture with no hosts, whose root is the model's path.
+    pub fn is_benchmark(&self) -> bool {
+        self.tables.contains_key("model_benchmarks")
+    }
+
     /// Makes it as if the table had never been computed, for one host or for all.
     pub fn unset_table(&mut self, table: &str, host_id: Option<&str>) {
         for host in self.hosts.iter_mut().filter(|host| host_id.is_none_or(|id| id == host.host_id)) {

@@ -28,6 +28,9 @@ pub struct Table {
     /// For a table that is about the whole lake, and so is no part of a capture or of a pipeline's choice.
     #[serde(default)]
     pub of_lake: bool,
+    /// For a table that benchmarks fill, and no pipeline does.
+    #[serde(default)]
+    pub of_models: bool,
     /// Raised when the rows that a capture gives change, so that stale ones are redone.
     pub version: u32,
     /// The parts of each host's state that it is made from.
@@ -81,7 +84,11 @@ impl Table {
     }
 
     pub fn of_captures() -> impl Iterator<Item = &'static Self> {
-        TABLES.iter().filter(|table| !table.of_lake)
+        TABLES.iter().filter(|table| table.is_of_captures())
+    }
+
+    pub fn is_of_captures(&self) -> bool {
+        !self.of_lake && !self.of_models
     }
 
     pub fn find(name: &str) -> Result<&'static Self, String> {
@@ -208,7 +215,7 @@ mod tests {
 
     #[test]
     fn every_schema_keeps_the_contract() {
-        for table in Table::of_captures() {
+        for table in Table::all().iter().filter(|table| !table.of_lake) {
             assert_eq!(table.columns[0].name, "capture_id");
             assert_eq!(table.column("host").is_ok(), table.column("host_id").is_ok());
         }
