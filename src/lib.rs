@@ -31,6 +31,8 @@ mod fleet;
 
 mod export;
 
+mod litert;
+
 mod cli;
 
 #[cfg(fuzzing)]

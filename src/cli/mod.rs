@@ -1,5 +1,6 @@
 //! The command line: arguments and printing.
 
+mod benchmark;
 mod explain;
 mod export;
 mod filter;
@@ -66,12 +67,21 @@ enum Command {
     /// List, print, extract and draw compiled XLA programs
     #[command(subcommand)]
     Hlo(hlo::Command),
+    /// Time a LiteRT (TensorFlow Lite) model, and keep the results in a lake
+    Benchmark(Box<benchmark::Arguments>),
+    #[command(name = benchmark::WORKER, hide = true)]
+    BenchmarkWorker,
     #[command(flatten)]
     Fleet(fleet::Command),
     #[command(flatten)]
     Upkeep(upkeep::Command),
     /// Print the stages that a pipeline runs
     Explain(explain::Arguments),
+}
+
+/// Starts this program again.
+fn own_command() -> std::process::Command {
+    std::process::Command::new(std::env::current_exe().unwrap_or("xlake".into()))
 }
 
 pub fn run() -> ExitCode {
@@ -82,6 +92,8 @@ pub fn run() -> ExitCode {
         Command::Ingest(arguments) => ingest::run(arguments, &common),
         Command::Export(arguments) => export::run(arguments, &common),
         Command::Hlo(command) => hlo::run(command, &common),
+        Command::Benchmark(arguments) => benchmark::run(*arguments, &common),
+        Command::BenchmarkWorker => crate::litert::worker::serve(),
         Command::Fleet(command) => fleet::run(command, &common),
         Command::Tables(arguments) => tables::run(arguments, &common).map(|()| ExitCode::SUCCESS),
         Command::Show(arguments) => show::run(arguments, &common).map(|()| ExitCode::SUCCESS),

@@ -95,7 +95,7 @@ fn csv_failure(error: csv::Error) -> Error {
     }
 }
 
-fn csv_field(cell: &Cell, is_terminal: bool) -> String {
+pub fn csv_field(cell: &Cell, is_terminal: bool) -> String {
     let mut field = text(cell, "");
     // A spreadsheet would run such text as a formula.
     if matches!(cell, Cell::Text(_)) && field.starts_with(['=', '+', '-', '@', '\t', '\r']) {
@@ -112,7 +112,7 @@ fn text(cell: &Cell, null: &str) -> String {
     }
 }
 
-fn json(cell: &Cell) -> Value {
+pub fn json(cell: &Cell) -> Value {
     match cell {
         Cell::Null => Value::Null,
         Cell::Bool(flag) => (*flag).into(),

@@ -6,7 +6,7 @@ pub mod rollup;
 mod rows;
 pub mod scratch;
 pub mod selection;
-mod step_times;
+pub mod step_times;
 pub mod stragglers;
 
 pub use rows::Rows;

@@ -73,7 +73,8 @@ pub fn read(rows: Rows) -> Result<Vec<Report>> {
             stragglers,
         }
     };
-    let mut reports: Vec<_> = rows.captures.iter().map(report).collect();
+    let is_profile = |id: &&String| !rows.snapshot.manifest.captures[*id].is_benchmark();
+    let mut reports: Vec<_> = rows.captures.iter().filter(is_profile).map(report).collect();
     reports.sort_by(|a, b| (&a.date, &a.root).cmp(&(&b.date, &b.root)));
     Ok(reports)
 }

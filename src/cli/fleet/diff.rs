@@ -16,11 +16,11 @@ use crate::fleet::selection::Selection;
 #[derive(clap::Args)]
 #[command(after_help = "Exit status: 0 pass, 4 regression, 5 inconclusive, 1 failed, 2 wrong usage.")]
 pub struct Arguments {
-    /// The baseline: a capture's path, its id in the lake, or labels such as job=llama,commit=1f3a
+    /// The baseline: a capture's path, the id of a capture or a benchmark in the lake, or labels such as job=llama,commit=1f3a
     a: String,
     /// What to judge against it, named in any of the same ways
     b: String,
-    /// The slowdown of the median step that is allowed, or `off`
+    /// The slowdown of the median step or inference that is allowed, or `off`
     #[arg(long, value_name = "PERCENT", default_value = "5", value_parser = parse_threshold)]
     median: Threshold,
     /// The same for the 90th percentile
@@ -67,6 +67,11 @@ pub fn run(arguments: Arguments, common: &Common) -> Result<ExitCode> {
         return Err(Error::Usage("every check is off; give --median, --p90 or --period a percentage".into()));
     }
     let read = |typed: &str| {
+        if typed.to_lowercase().ends_with(".tflite") && matches!(Selection::parse(typed), Selection::Path(_)) {
+            return Err(Error::Usage(format!(
+                "{typed} is a model; run `xlake benchmark` on it, and give the id that it prints, or its labels"
+            )));
+        }
         let captures = Captures::open(Selection::parse(typed), &TABLES, &arguments.resources, common)?;
         let mut side = Side::read(typed, captures.rows(), arguments.skip_steps)?;
         report_rejections(&captures.rejected);
@@ -74,7 +79,13 @@ pub fn run(arguments: Arguments, common: &Common) -> Result<ExitCode> {
         side.doubts.splice(..0, rejected.map(|first| format!("{}: {}", first.path.display(), first.reason)));
         Ok::<_, Error>(side)
     };
-    let comparison = Comparison::new(read(&arguments.a)?, read(&arguments.b)?, thresholds);
+    let (a, b) = (read(&arguments.a)?, read(&arguments.b)?);
+    if a.subject.is_benchmarks() != b.subject.is_benchmarks() {
+        return Err(Error::Usage("one side is a benchmark and the other is not; compare two of a kind".into()));
+    } else if a.subject.is_benchmarks() && period.is_some_and(|period| period.0.is_some()) {
+        return Err(Error::Usage("--period is about the steps of captures; leave it out for benchmarks".into()));
+    }
+    let comparison = Comparison::new(a, b, thresholds);
     let printed = match arguments.format {
         format if format != Format::Json && !common.json => {
             print::result(&describe(&comparison, Document::new(format == Format::Markdown), arguments.top))
@@ -94,6 +105,7 @@ fn describe(comparison: &Comparison, mut document: Document, top: usize) -> Stri
     document.title(match verdict {
         Verdict::Pass => "Pass: B is within the thresholds",
         Verdict::Regression => "Regression: B is slower than A",
+        Verdict::Inconclusive if a.is_benchmarks() => "Inconclusive: these benchmarks cannot tell",
         Verdict::Inconclusive => "Inconclusive: these captures cannot tell",
     });
     let notes = notes.iter().map(|note| format!("note: {note}"));
@@ -109,22 +121,30 @@ fn describe(comparison: &Comparison, mut document: Document, top: usize) -> Stri
     };
     let ops =
         |is_wanted: fn(&OpChange) -> bool| changes.ops_ps.iter().filter(|op| is_wanted(op)).map(named_op).collect();
-    list("scope, per step", named(&changes.scopes_ps), top, print::duration);
-    list("category, per step", named(&changes.categories_ps), top, print::duration);
-    list("op, per step", ops(|op| op.matched_by.is_some()), top, print::duration);
-    list("op only in A, per step", ops(|op| op.b_names.is_empty()), top, print::duration);
-    list("op only in B, per step", ops(|op| op.a_names.is_empty()), top, print::duration);
-    list("kernel, per step", named(&changes.kernels_ps), top, print::duration);
-    list("annotation, per step", named(&changes.annotations_ps), top, print::duration);
-    list("part of a step", named(&changes.parts_ps), usize::MAX, print::duration);
-    list("peak memory", named(&changes.peak_memory_bytes), top, |bytes| HumanBytes(bytes as u64).to_string());
+    let [step, category, parts, memory] = match a.is_benchmarks() {
+        true => ["run", "op type", "start-up", "memory"],
+        false => ["step", "category", "part of a step", "peak memory"],
+    };
+    let times = [
+        ("scope", named(&changes.scopes_ps)),
+        (category, named(&changes.categories_ps)),
+        ("op", ops(|op| op.matched_by.is_some())),
+        ("op only in A", ops(|op| op.b_names.is_empty())),
+        ("op only in B", ops(|op| op.a_names.is_empty())),
+        ("kernel", named(&changes.kernels_ps)),
+        ("annotation", named(&changes.annotations_ps)),
+    ];
+    times.into_iter().for_each(|(title, rows)| list(&format!("{title}, per {step}"), rows, top, print::duration));
+    list(parts, named(&changes.parts_ps), usize::MAX, print::duration);
+    list(memory, named(&changes.peak_memory_bytes), top, |bytes| HumanBytes(bytes as u64).to_string());
     document.finish()
 }
 
 fn subject(letter: &str, subject: &Subject) -> String {
-    let counts = [(subject.captures.len(), "capture"), (subject.step_count, "step")];
-    let facts = counts.into_iter().map(|(count, noun)| print::count(count as u64, noun));
-    let facts: Vec<_> = facts.chain(subject.hardware.iter().cloned()).collect();
+    let nouns = if subject.is_benchmarks() { ["benchmark", "run"] } else { ["capture", "step"] };
+    let counts = [subject.captures.len(), subject.step_count].into_iter().zip(nouns);
+    let facts = counts.map(|(count, noun)| print::count(count as u64, noun));
+    let facts: Vec<_> = facts.chain(subject.models.iter().chain(&subject.hardware).cloned()).collect();
     format!("{letter} is {}: {}", subject.name, facts.join(", "))
 }
 

@@ -30,7 +30,7 @@ pub fn run(command: Command, common: &Common) -> Result<ExitCode> {
 }
 
 /// The status counts even if nobody reads the output.
-fn whatever_was_read(printed: Result<()>, status: ExitCode) -> Result<ExitCode> {
+pub fn whatever_was_read(printed: Result<()>, status: ExitCode) -> Result<ExitCode> {
     match printed {
         Ok(()) | Err(Error::OutputClosed) => Ok(status),
         Err(error) => Err(error),

@@ -75,8 +75,9 @@ pub fn describe(report: &Report) -> String {
     lines.extend(latest.iter().map(|shift| {
         let (job, before, after) = (shortened(&shift.job, 80), duration(shift.before_ps), duration(shift.after_ps));
         let doubt = if shift.is_confirmed { "" } else { ", which rests on one capture" };
+        let what = shift.benchmark.as_ref().map_or("steps".into(), |benchmark| shortened(benchmark, 120));
         format!(
-            "  {job}: steps went from {before} to {after}{doubt}; xlake diff {} {}",
+            "  {job}: {what} went from {before} to {after}{doubt}; xlake diff {} {}",
             shift.previous_capture_id, shift.capture_id
         )
     }));

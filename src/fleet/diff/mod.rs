@@ -1,5 +1,6 @@
 //! Whether B is slower than A, and where. A [`Comparison`] is plain data, and knows nothing of how it is shown.
 
+mod benchmarks;
 mod changes;
 mod check;
 mod interval;
@@ -40,9 +41,13 @@ pub struct Comparison {
 impl Comparison {
     pub fn new(a: Side, b: Side, thresholds: Thresholds) -> Self {
         let is_same = a.subject.captures == b.subject.captures && a.runs == b.runs;
-        let mut checks = checks([&a.runs, &b.runs], is_same, thresholds);
+        let mut checks = checks(&a, &b, is_same, thresholds);
         let (mut doubts, mut notes) = (attributed(&a.doubts, &b.doubts), attributed(&a.notes, &b.notes));
+        if let Some((a, b)) = a.benchmarks.as_ref().zip(b.benchmarks.as_ref()) {
+            a.contrast(b, &mut doubts, &mut notes);
+        }
         let (of_a, of_b) = (&a.subject, &b.subject);
+        let remedy = if of_a.is_benchmarks() { "give each side several benchmarks" } else { "record more steps" };
         let is_alike = of_a.hardware.len() == 1 && of_a.hardware == of_b.hardware;
         if is_alike { &mut notes } else { &mut doubts }.extend(attributed(&a.uneven_hosts, &b.uneven_hosts));
         if doubts.is_empty() && of_a.step_sources != of_b.step_sources {
@@ -61,7 +66,7 @@ impl Comparison {
         let deciding = checks.iter().filter(|check| check.verdict == Some(verdict));
         Self {
             verdict,
-            reasons: if doubts.is_empty() { deciding.map(reason).collect() } else { doubts },
+            reasons: if doubts.is_empty() { deciding.map(|check| reason(check, remedy)).collect() } else { doubts },
             notes,
             changes: Changes::new(&a, &b),
             a: a.subject,
@@ -77,12 +82,24 @@ fn attributed(a: &[String], b: &[String]) -> Vec<String> {
     of_a.chain(b.iter().filter(|text| !a.contains(text)).map(|text| format!("B: {text}"))).collect()
 }
 
-fn checks(sides: [&[StepTimes]; 2], is_same: bool, thresholds: Thresholds) -> Vec<Check> {
+fn checks(a: &Side, b: &Side, is_same: bool, thresholds: Thresholds) -> Vec<Check> {
+    // Thousands of runs in a row would give a hair-thin interval, though the machine's speed drifts. With one
+    // benchmark a side, only the differences between its stretches can show that.
+    let sides: [&[StepTimes]; 2] = match a.benchmarks.as_ref().zip(b.benchmarks.as_ref()) {
+        Some((a, b)) if !a.stretches.is_empty() && !b.stretches.is_empty() => [&a.stretches, &b.stretches],
+        _ => [&a.runs, &b.runs],
+    };
     let durations = sides.map(|runs| runs.iter().map(|run| &*run.durations).collect::<Vec<_>>());
     let periods = sides.map(|runs| runs.iter().map(|run| &*run.periods).collect::<Vec<_>>());
     let check = |metric, statistic, [a, b]: &[Vec<&[i64]>; 2], threshold| {
         Check::new(metric, statistic, [a, b], is_same, threshold)
     };
+    if a.benchmarks.is_some() {
+        return vec![
+            check("latency_p50", Statistic::Median, &durations, thresholds.median),
+            check("latency_p90", Statistic::P90, &durations, thresholds.p90),
+        ];
+    }
     vec![
         check("step_p50", Statistic::Median, &durations, thresholds.median),
         check("step_p90", Statistic::P90, &durations, thresholds.p90),
@@ -91,7 +108,7 @@ fn checks(sides: [&[StepTimes]; 2], is_same: bool, thresholds: Thresholds) -> Ve
     ]
 }
 
-fn reason(check: &Check) -> String {
+fn reason(check: &Check, remedy: &str) -> String {
     let (metric, threshold) = (check.metric, check.threshold_percent.unwrap_or_default());
     match (check.verdict, check.low_percent.zip(check.high_percent)) {
         (Some(Verdict::Regression), Some((low, _))) => {
@@ -101,8 +118,8 @@ fn reason(check: &Check) -> String {
             format!("{metric} changed by at most {high:+.1}%, and {threshold}% is allowed")
         }
         (_, Some((low, high))) => format!(
-            "{metric} changed by {low:+.1}% to {high:+.1}%, which may or may not be over {threshold}%; record more steps"
+            "{metric} changed by {low:+.1}% to {high:+.1}%, which may or may not be over {threshold}%; {remedy}"
         ),
-        (_, None) => format!("{metric} has too few samples; record more steps"),
+        (_, None) => format!("{metric} has too few samples; {remedy}"),
     }
 }

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use hashbrown::{HashMap, HashSet};
 use serde::Serialize;
 
+use super::benchmarks::{self, Benchmarks};
 use super::ops::Op;
 use crate::error::Result;
 use crate::fleet::names::{kernel_stem, signature};
@@ -31,7 +32,11 @@ pub struct Subject {
     /// As in `16 × TPU v6 Lite`.
     pub hardware: BTreeSet<String>,
     pub step_sources: BTreeSet<String>,
+    /// Of benchmarks, their steady runs.
     pub step_count: usize,
+    /// Only of benchmarks, as in `net.tflite (cpu, 1 thread, xnnpack)`.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub models: BTreeSet<String>,
 }
 
 /// Times are picoseconds in a mean step, on a mean device or host.
@@ -50,6 +55,7 @@ pub struct Side {
     pub(super) kernels: Amounts,
     pub(super) annotations: Amounts,
     pub(super) peak_bytes: Amounts,
+    pub(super) benchmarks: Option<Benchmarks>,
 }
 
 /// What a sum over whole captures is divided by. An incomplete step counts for the part of it that is there.
@@ -63,8 +69,17 @@ struct StepCounts {
     bystanders: HashSet<String>,
 }
 
+impl Subject {
+    pub fn is_benchmarks(&self) -> bool {
+        !self.models.is_empty()
+    }
+}
+
 impl Side {
     pub fn read(name: &str, rows: Rows, skipped_steps: usize) -> Result<Self> {
+        if benchmarks::are_benchmarks(name, rows)? {
+            return benchmarks::read(name, rows, skipped_steps);
+        }
         let subject = Subject { name: name.to_owned(), captures: rows.captures.clone(), ..Default::default() };
         let mut side = Self { subject, ..Default::default() };
         let mut times = step_times::read(rows, skipped_steps)?;

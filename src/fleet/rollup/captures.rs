@@ -9,7 +9,7 @@ use super::hours::Hours;
 use crate::error::Result;
 use crate::fleet::rows::{Rows, slot};
 use crate::fleet::step_times;
-use crate::lake::CaptureEntry;
+use crate::lake::{CaptureEntry, Labels};
 
 /// A capture of a millisecond then stands for 30 years. More would overflow the sums of weighted time.
 pub const MAX_WEIGHT: f64 = 1e12;
@@ -64,15 +64,13 @@ impl Straggling {
 }
 
 impl Capture {
-    fn new(entry: &CaptureEntry, mut labels: BTreeMap<String, String>, spec: &Spec) -> Self {
+    fn new(entry: &CaptureEntry, labels: Labels, spec: &Spec) -> Self {
         let (label_keys, typed) = (labels.keys().cloned().collect(), labels.get(&spec.weight).cloned());
-        let job = labels.entry(spec.job.clone()).or_insert_with(|| without_step_folder(&entry.root).to_owned()).clone();
-        let chosen: serde_json::Map<_, _> =
-            spec.by.iter().map(|key| (key.clone(), labels.get(key).cloned().into())).collect();
+        let (job, labels) = job_and_labels(without_step_folder(&entry.root), labels, spec);
         let weight = typed.as_ref().and_then(|text| text.trim().parse().ok());
         let weight = weight.filter(|weight| (0.0..=MAX_WEIGHT).contains(weight));
         Self {
-            group: Group { labels: serde_json::Value::Object(chosen).to_string(), ..Group::default() },
+            group: Group { labels, ..Group::default() },
             job,
             weight,
             bad_weight: typed.filter(|_| weight.is_none()),
@@ -98,6 +96,13 @@ impl Capture {
     pub fn has_accelerator(&self) -> bool {
         self.group.device_kind.as_deref() != Some("cpu")
     }
+}
+
+/// The job, which is `root` without its label, and the labels of `--by` as JSON.
+pub fn job_and_labels(root: &str, mut labels: Labels, spec: &Spec) -> (String, String) {
+    let job = labels.entry(spec.job.clone()).or_insert_with(|| root.to_owned()).clone();
+    let chosen = spec.by.iter().map(|key| (key.clone(), labels.get(key).cloned().into())).collect();
+    (job, serde_json::Value::Object(chosen).to_string())
 }
 
 /// MaxText puts each capture of a run in a folder of its own.

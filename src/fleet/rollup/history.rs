@@ -1,4 +1,5 @@
-//! `fleet_regressions`. A shift can rest on captures of any period, so all are judged again, from `fleet_captures`.
+//! `fleet_regressions`. A shift can rest on captures of any period, so all are judged again, from `fleet_captures`
+//! and `model_benchmarks`.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -18,6 +19,7 @@ pub const TABLE: &str = "fleet_regressions";
 #[derive(Serialize)]
 pub struct Summary {
     pub job: String,
+    pub benchmark: Option<String>,
     pub capture_id: String,
     pub previous_capture_id: String,
     pub before_ps: i64,
@@ -64,6 +66,7 @@ pub fn read(snapshot: &Snapshot, days: &BTreeSet<String>) -> Result<Vec<Point>> 
                     hardware: hardware.owned(),
                 },
                 job: job.name().to_owned(),
+                benchmark: None,
                 start_time: start.int(),
                 device_count: devices.int(),
                 host_count: hosts.int().unwrap_or_default(),
@@ -90,11 +93,13 @@ pub fn shifts(lake: &Lake, points: &[Point], spec: &Spec) -> Result<BTreeMap<Str
             summaries: Vec::new(),
         });
         let key = period::key(point.period_start, spec, &point.group);
-        let cells: [&[_]; 4] = [&key, &point.cells(), &row![previous_capture_id: &previous.capture_id], &shift.cells()];
+        let (before, benchmark) = (row![previous_capture_id: &previous.capture_id], row![benchmark: &point.benchmark]);
+        let cells: [&[_]; 5] = [&key, &point.cells(), &before, &shift.cells(), &benchmark];
         rows.writer.push(&cells)?;
         rows.hash = format!("{:016x}", xxh3_64(format!("{}{cells:?}", rows.hash).as_bytes()));
         rows.summaries.push(Summary {
             job: point.job.clone(),
+            benchmark: point.benchmark.clone(),
             capture_id: point.capture_id.clone(),
             previous_capture_id: previous.capture_id.clone(),
             before_ps: shift.before_ps,

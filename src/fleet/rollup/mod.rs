@@ -3,6 +3,7 @@
 mod captures;
 mod history;
 mod hours;
+mod models;
 mod period;
 mod ranking;
 mod shifts;
@@ -121,7 +122,7 @@ pub fn roll_up(lake: &mut Lake, options: &RollupOptions, rebuilds: bool, threads
         members.iter().map(|(day, ids)| (day.to_string(), hash(lake.manifest(), ids))).collect();
     let kept: BTreeSet<_> =
         hashes.iter().filter(|(day, hash)| known.get(*day) == Some(hash)).map(|(day, _)| day.clone()).collect();
-    members.retain(|day, _| !kept.contains(&day.to_string()));
+    let unchanged: Members = members.extract_if(.., |day, _| kept.contains(&day.to_string())).collect();
     let mut report = Report {
         spec: spec.clone(),
         replaced,
@@ -140,6 +141,11 @@ pub fn roll_up(lake: &mut Lake, options: &RollupOptions, rebuilds: bool, threads
     let mut redone = each_period(lake, &members, &spec, threads)?;
     report.warnings = warnings(lake, &members, &redone, is_anew.then_some(&spec));
     let mut points = history::read(lake.snapshot(), &kept)?;
+    for (day, captures) in &unchanged {
+        let rows = Rows { snapshot: lake.snapshot(), captures };
+        let benchmarks = models::read(Rows { captures: &models::partition(rows).0, ..rows }, start_of(day), &spec)?;
+        points.extend(benchmarks.into_iter().map(|benchmark| benchmark.point));
+    }
     redone.values_mut().for_each(|period| points.append(&mut period.points));
     let shifted = history::shifts(lake, &points, &spec)?;
     let shifts: BTreeMap<_, _> = shifted.iter().map(|(day, rows)| (day.clone(), rows.hash.clone())).collect();
@@ -181,6 +187,11 @@ fn periods(manifest: &Manifest, every: Every) -> Result<Members> {
     Ok(periods)
 }
 
+/// In Unix microseconds.
+fn start_of(day: &NaiveDate) -> i64 {
+    day.and_time(NaiveTime::MIN).and_utc().timestamp_micros()
+}
+
 fn hash(manifest: &Manifest, ids: &BTreeSet<String>) -> String {
     let mut hash = Xxh3::new();
     for id in ids {
@@ -194,8 +205,7 @@ fn each_period(lake: &Lake, members: &Members, spec: &Spec, threads: usize) -> R
     let (snapshot, staging, queue) = (lake.snapshot(), &lake.staging, Mutex::new(members.iter()));
     let one = |(day, captures): (&NaiveDate, _)| {
         stop::check()?;
-        let start = day.and_time(NaiveTime::MIN).and_utc().timestamp_micros();
-        Ok((*day, period::roll_up(Rows { snapshot, captures }, start, spec, staging)?))
+        Ok((*day, period::roll_up(Rows { snapshot, captures }, start_of(day), spec, staging)?))
     };
     let work = || std::iter::from_fn(|| queue.lock().ok()?.next()).map(one).collect::<Result<Vec<_>>>();
     std::thread::scope(|scope| {
@@ -211,7 +221,10 @@ fn each_period(lake: &Lake, members: &Members, spec: &Spec, threads: usize) -> R
 fn warnings(lake: &Lake, members: &Members, redone: &BTreeMap<NaiveDate, Period>, whole: Option<&Spec>) -> Vec<String> {
     let mut warnings = Vec::new();
     for table in SOURCES {
-        let lacks = |id: &&String| !lake.manifest().captures[*id].tables.contains_key(table);
+        let lacks = |id: &&String| {
+            let entry = &lake.manifest().captures[*id];
+            !entry.is_benchmark() && !entry.tables.contains_key(table)
+        };
         let lacking: Vec<_> = members.values().flatten().filter(lacks).collect();
         warnings.extend(lacking.first().map(|id| {
             let count = lacking.len();

@@ -5,20 +5,21 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::captures::{self, Capture, Group, Straggling};
 use super::hours::{Hours, Weighted, in_hours};
 use super::shifts::Point;
-use super::{Spec, ranking};
+use super::{Spec, models, ranking};
 use crate::error::Result;
 use crate::fleet::rows::Rows;
 use crate::fleet::step_times::{median_error, sorted};
 use crate::lake::{Cell, Staging, Table, TableWriter, Written, row};
 use crate::stages::overview::percentile;
 
-pub const TABLES: [&str; 5] = ["fleet_jobs", "fleet_hosts", "fleet_captures", "fleet_ops", "fleet_kernels"];
+pub const TABLES: [&str; 6] =
+    ["fleet_jobs", "fleet_hosts", "fleet_captures", "fleet_ops", "fleet_kernels", "fleet_models"];
 
 pub type Key<'a> = [(&'static str, Cell<'a>); 5];
 
 pub struct Period {
     /// One for each of [`TABLES`].
-    pub files: [Option<Written>; 5],
+    pub files: [Option<Written>; 6],
     pub points: Vec<Point>,
     /// Captures, and their weight labels that are no numbers in range.
     pub bad_weights: Vec<(String, String)>,
@@ -37,11 +38,14 @@ pub fn key<'a>(start: i64, spec: &Spec, group: &'a Group) -> Key<'a> {
 }
 
 pub fn roll_up(rows: Rows, start: i64, spec: &Spec, staging: &Staging) -> Result<Period> {
+    let (benchmarks, captures) = models::partition(rows);
+    let benchmarks = models::read(Rows { captures: &benchmarks, ..rows }, start, spec)?;
+    let rows = Rows { captures: &captures, ..rows };
     let captures = captures::read(rows, spec)?;
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     captures.iter().for_each(|(id, capture)| groups.entry(&capture.group).or_default().push((id, capture)));
     let groups: Vec<_> = groups.into_iter().map(|(group, members)| (key(start, spec, group), members)).collect();
-    let [mut jobs, mut hosts, mut listed, mut ops, mut kernels] =
+    let [mut jobs, mut hosts, mut listed, mut ops, mut kernels, mut timed] =
         TABLES.map(|name| TableWriter::new(Table::named(name), staging.clone()));
     let mut points = Vec::new();
     for (key, members) in &groups {
@@ -64,12 +68,16 @@ pub fn roll_up(rows: Rows, start: i64, spec: &Spec, staging: &Staging) -> Result
     }
     ranking::ops(rows, &groups, &mut ops)?;
     ranking::kernels(rows, &groups, &mut kernels)?;
+    models::write(&mut timed, &benchmarks, start, spec)?;
+    let keys = captures.values().map(|capture| &capture.label_keys).chain(benchmarks.iter().map(|one| &one.label_keys));
+    let label_keys = keys.flatten().cloned().collect();
+    points.extend(benchmarks.into_iter().map(|benchmark| benchmark.point));
     let bad_weight = |(id, capture): (&String, &Capture)| Some((id.clone(), capture.bad_weight.clone()?));
     Ok(Period {
-        files: [jobs.finish()?, hosts.finish()?, listed.finish()?, ops.finish()?, kernels.finish()?],
+        files: [jobs.finish()?, hosts.finish()?, listed.finish()?, ops.finish()?, kernels.finish()?, timed.finish()?],
         points,
         bad_weights: captures.iter().filter_map(bad_weight).collect(),
-        label_keys: captures.values().flat_map(|capture| &capture.label_keys).cloned().collect(),
+        label_keys,
     })
 }
 
@@ -79,6 +87,7 @@ fn point(id: &str, period_start: i64, capture: &Capture) -> Point {
         period_start,
         group: capture.group.clone(),
         job: capture.job.clone(),
+        benchmark: None,
         start_time: capture.start_time,
         device_count: capture.device_count,
         host_count: capture.host_count as i64,

@@ -15,12 +15,14 @@ const ERRORS: f64 = 4.5;
 /// Stands for the noise between runs until a job's history shows it.
 const PRIOR_NOISE: f64 = 0.05;
 
-/// A row of `fleet_captures`.
+/// A row of `fleet_captures`, or a benchmark, whose runs stand for steps.
 pub struct Point {
     pub capture_id: String,
     pub period_start: i64,
     pub group: Group,
     pub job: String,
+    /// The model and how it was run.
+    pub benchmark: Option<String>,
     pub start_time: Option<i64>,
     pub device_count: Option<i64>,
     pub host_count: i64,
@@ -42,7 +44,7 @@ impl Point {
     }
 
     fn series(&self) -> impl Ord {
-        (&self.job, &self.group.device_kind, &self.group.hardware, self.device_count, self.host_count)
+        (&self.job, &self.benchmark, &self.group.device_kind, &self.group.hardware, self.device_count, self.host_count)
     }
 }
 
