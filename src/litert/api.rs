@@ -8,7 +8,7 @@ use std::path::Path;
 
 use crate::error::{Error, Result};
 
-const MAX_RANK: usize = 8;
+pub const MAX_RANK: usize = 8;
 const CPU: c_int = 1;
 const GPU: c_int = 2;
 const HOST_MEMORY: c_int = 1;

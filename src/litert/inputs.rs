@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::api::Tensor;
+use super::api::{MAX_RANK, Tensor};
 use super::element::{Element, Kind};
 use super::request::Layers;
 use crate::error::{Error, Result};
@@ -92,7 +92,8 @@ impl Input {
 
     fn set_shape(&mut self, shape: &[i32]) -> Result<()> {
         let (given, rank) = (shape.len(), self.tensor.shape.len());
-        if given != rank {
+        // An input of unknown rank looks like a scalar, so there only the runtime can judge.
+        if given > MAX_RANK || (given != rank && rank > 0) {
             return Err(self.mistake(format_args!("has rank {rank}, and --input_layer_shape gives it rank {given}")));
         }
         self.is_resized = shape != self.tensor.shape;
@@ -152,6 +153,10 @@ impl Input {
     fn read(&self, path: &Path) -> Result<Vec<u8>> {
         let (count, is_text, name) = (element_count(&self.tensor), self.element.kind == Kind::Text, path.display());
         let (wanted, mut bytes) = (if is_text { MOST_BYTES / 2 } else { self.element.bytes(count) }, Vec::new());
+        // A sweep reads it once for each setting, and the worker's standard input is not the user's.
+        if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
+            return Err(self.mistake(format_args!("needs a plain file, and {name} is none; save the values in one")));
+        }
         let read = std::fs::File::open(path).and_then(|file| file.take(wanted as u64 + 1).read_to_end(&mut bytes));
         read.map_err(|error| Error::Usage(format!("cannot read {name}: {error}; check the path")))?;
         if bytes.len() > wanted || (!is_text && bytes.len() < wanted) {

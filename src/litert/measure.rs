@@ -17,8 +17,8 @@ use crate::error::{Error, Result};
 use crate::file;
 use crate::text::suggest;
 
-/// The room for an output of strings, whose size is known only after a run. Pages that stay unused cost nothing.
-const TEXT_OUTPUT_BYTES: usize = 64 << 20;
+/// The spare room for an output whose size is known only after a run. Pages that stay unused cost nothing.
+pub const SPARE_OUTPUT_BYTES: usize = 256 << 20;
 const NOT_PROFILED: i64 = -1;
 
 /// What the worker is doing, which tells what a failure means.
@@ -64,6 +64,10 @@ pub struct Run {
 }
 
 impl Run {
+    pub fn new(start_ps: i64, duration_ps: i64, ops_ps: Option<i64>) -> Self {
+        Self { start_ps, duration_ps, ops_ps: ops_ps.unwrap_or(NOT_PROFILED) }
+    }
+
     pub fn ops_ps(&self) -> Option<i64> {
         Some(self.ops_ps).filter(|ps| *ps != NOT_PROFILED)
     }
@@ -117,7 +121,12 @@ pub fn measure(request: &Request, enter: &impl Fn(Stage)) -> Result<Measurement>
     if let Some(pace) = request.pace {
         enter(Stage::Running);
         let profiler = request.is_profiled.then(|| session.compiled.profiler()).transpose()?;
-        let timer = timer.insert(Timer { pace, origin: None, spool: BufWriter::new(file::temporary()?) });
+        let timer = timer.insert(Timer {
+            pace,
+            origin: None,
+            pause: Duration::ZERO,
+            spool: BufWriter::new(file::temporary()?),
+        });
         let mut profile = Profile::new(nodes);
         measurement.warmup_runs = timer.phase(&session, pace.warmup, None)?;
         timer.phase(&session, pace.steady, profiler.as_ref().map(|profiler| (profiler, &mut profile)))?;
@@ -195,8 +204,9 @@ impl Session {
             Self { compiled, inputs, outputs, input_buffers, output_buffers, is_on_gpu: settings.use_gpu };
         session.set_output_shapes(true)?;
         for (index, tensor) in session.outputs.iter().enumerate() {
-            session.output_buffers.push(match is_text(tensor) {
-                true => session.compiled.host_buffer(tensor, TEXT_OUTPUT_BYTES)?,
+            let size = Element::of(tensor.element).map_or(0, |element| element.bytes(element_count(tensor)));
+            session.output_buffers.push(match is_text(tensor) || request.has_growing_outputs {
+                true => session.compiled.host_buffer(tensor, size.saturating_add(SPARE_OUTPUT_BYTES))?,
                 false => session.compiled.buffer(false, index, tensor)?,
             });
         }
@@ -256,6 +266,8 @@ struct Timer {
     pace: Pace,
     /// The start of the first run.
     origin: Option<Instant>,
+    /// It is taken before the next run, so that none follows the last.
+    pause: Duration,
     /// A small model runs a million times, which in memory would count as the model's.
     spool: BufWriter<File>,
 }
@@ -268,22 +280,21 @@ impl Timer {
         phase: Phase,
         mut profiling: Option<(&Profiler, &mut Profile)>,
     ) -> Result<usize> {
-        let (began, mut elapsed, mut count) = (Instant::now(), Duration::ZERO, 0);
+        let (began, mut elapsed, mut count) = (Instant::now() + self.pause, Duration::ZERO, 0);
         while (count < phase.runs as usize || elapsed < phase.time) && elapsed <= self.pace.longest {
+            std::thread::sleep(self.pause);
             profiling.as_ref().map(|(profiler, _)| profiler.start()).transpose()?;
             let start = Instant::now();
             session.run()?;
             let duration_ps = in_ps(start.elapsed());
-            let ops_ps =
-                profiling.as_mut().map_or(Ok(NOT_PROFILED), |(profiler, profile)| profile.add(profiler.stop()?))?;
-            let run = Run { start_ps: in_ps(start - *self.origin.get_or_insert(start)), duration_ps, ops_ps };
+            let ops_ps = profiling.as_mut().map(|(profiler, profile)| profile.add(profiler.stop()?)).transpose()?;
+            let run = Run::new(in_ps(start - *self.origin.get_or_insert(start)), duration_ps, ops_ps);
             self.spool.write_all(bytemuck::bytes_of(&run)).map_err(file::temporary_failure)?;
             count += 1;
             // A run that is late starts at once, until the rate has caught up.
             let until_due = |rate: f64| Duration::from_secs_f64(count as f64 / rate).saturating_sub(began.elapsed());
-            let pause = self.pace.runs_per_second.map(until_due).or(self.pace.delay);
-            pause.into_iter().for_each(std::thread::sleep);
-            elapsed = began.elapsed();
+            self.pause = self.pace.runs_per_second.map(until_due).or(self.pace.delay).unwrap_or_default();
+            elapsed = began.elapsed() + self.pause;
         }
         Ok(count)
     }

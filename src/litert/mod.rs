@@ -5,6 +5,7 @@
 
 mod api;
 mod element;
+mod failure;
 mod files;
 mod inputs;
 mod machine;

@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, RandomState};
 
 use chrono::{DateTime, Utc};
 
-use super::measure::{Measurement, in_ps};
+use super::measure::{Measurement, Run, in_ps};
 use super::{Library, ModelFile, Request, machine};
 use crate::error::Result;
 use crate::fleet::step_times::{median_error, sorted};
@@ -79,6 +79,11 @@ impl<'a> Benchmark<'a> {
 
     pub fn ops_ps(&self) -> i64 {
         self.measurement.ops.iter().fold(0, |sum, op| op.self_ps.saturating_add(sum))
+    }
+
+    /// A busy machine tends to interrupt a run inside the profiler's system calls, which would skew a mean.
+    pub fn median_ops_ps(&self) -> i64 {
+        percentile(&sorted(self.measurement.runs.iter().filter_map(Run::ops_ps)), 50).unwrap_or_default()
     }
 
     /// Of `model_benchmarks`.
@@ -187,4 +192,121 @@ pub fn store(lake: &mut Lake, benchmarks: &[Benchmark], labels: &Labels) -> Resu
             replace_labels(lake, &benchmark.id, labels)
         })
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+    use crate::fleet::diff::{Comparison, Side, Thresholds, Verdict};
+    use crate::fleet::rollup::roll_up;
+    use crate::fleet::rows::Rows;
+    use crate::litert::Settings;
+
+    const MICROSECOND: i64 = 1_000_000;
+    const DAY: i64 = 86_400;
+
+    struct Bench {
+        lake: Lake,
+        request: Request,
+        day: i64,
+        _folder: tempfile::TempDir,
+    }
+
+    impl Bench {
+        fn new() -> Self {
+            let (folder, settings) = (tempfile::tempdir().unwrap(), Settings { threads: 1, ..Settings::default() });
+            let lake = Lake::open(&folder.path().join("lake"), || ()).unwrap();
+            Self { lake, request: Request { settings, ..Request::default() }, day: 20_000, _folder: folder }
+        }
+
+        /// Stores a benchmark whose one warm-up run takes a second, and returns its id.
+        fn add(&mut self, steady_us: impl IntoIterator<Item = i64>) -> String {
+            let model = ModelFile { path: "/net.tflite".into(), bytes: 1, fingerprint: "f".into() };
+            let library = Library { path: "libLiteRt.so".into(), version: None };
+            let runs = [1_000_000].into_iter().chain(steady_us).map(|us| Run::new(0, us * MICROSECOND, None)).collect();
+            let measurement = Measurement { runs, warmup_runs: 1, ..Measurement::default() };
+            let start_time = DateTime::from_timestamp(self.day * DAY, 0).unwrap();
+            let benchmark = Benchmark::new(&model, &library, self.request.clone(), start_time, measurement);
+            let id = benchmark.id.clone();
+            store(&mut self.lake, &[benchmark], &Labels::new()).and_then(|()| self.lake.commit()).unwrap();
+            id
+        }
+
+        fn diff(&self, a: &[&String], b: &[&String]) -> Comparison {
+            let side = |ids: &[&String]| {
+                let captures = ids.iter().copied().cloned().collect();
+                Side::read("side", Rows { snapshot: self.lake.snapshot(), captures: &captures }, 0).unwrap()
+            };
+            Comparison::new(side(a), side(b), Thresholds { median: Some(5.0), p90: Some(10.0), period: None })
+        }
+
+        fn rows_us<const N: usize>(&self, table: &'static str, columns: [&str; N]) -> Vec<[i64; N]> {
+            let captures: BTreeSet<_> = self.lake.manifest().captures.keys().cloned().collect();
+            let (rows, mut found) = (Rows { snapshot: self.lake.snapshot(), captures: &captures }, Vec::new());
+            rows.each(table, columns, |row| found.push(row.map(|ps| ps.int().unwrap() / MICROSECOND))).unwrap();
+            found
+        }
+    }
+
+    fn steady(us: i64) -> impl Iterator<Item = i64> {
+        (0..200).map(move |run| us + run * 7 % 11)
+    }
+
+    #[test]
+    fn the_statistics_leave_out_the_warm_up() {
+        let mut bench = Bench::new();
+        bench.add((1..=100).rev());
+        let columns = ["first_ps", "warmup_mean_ps", "min_ps", "p50_ps", "p90_ps", "p99_ps", "max_ps", "stddev_ps"];
+        assert_eq!(bench.rows_us("model_benchmarks", columns), [[1_000_000, 1_000_000, 1, 50, 90, 99, 100, 29]]);
+        assert_eq!(bench.rows_us("model_runs", ["duration_ps"])[..3], [[1_000_000], [100], [99]]);
+    }
+
+    #[test]
+    fn diff_passes_what_is_within_its_thresholds_and_no_more() {
+        let mut bench = Bench::new();
+        let [base, alike, slower] = [1000, 1020, 1100].map(|us| bench.add(steady(us)));
+        let long_tail = bench.add(steady(1000).zip(0..).map(|(us, run)| if run % 4 == 0 { 2 * us } else { us }));
+        let verdicts = [&base, &alike, &slower, &long_tail].map(|b| bench.diff(&[&base], &[b]).verdict);
+        assert_eq!(verdicts, [Verdict::Pass, Verdict::Pass, Verdict::Regression, Verdict::Regression]);
+    }
+
+    #[test]
+    fn diff_does_not_take_a_drifting_machine_for_a_regression() {
+        let mut bench = Bench::new();
+        let mut drifting = |offset: i64| bench.add((0..2000).map(|run| offset + 100 * (run / 200 * 7 % 10)));
+        let (a, b) = (drifting(1000), drifting(1150));
+        assert_eq!(bench.diff(&[&a], &[&b]).verdict, Verdict::Inconclusive);
+    }
+
+    #[test]
+    fn diff_does_not_judge_unlike_or_short_benchmarks() {
+        let mut bench = Bench::new();
+        let (plain, other, short) = (bench.add(steady(1000)), bench.add(steady(1000)), bench.add([1000; 4]));
+        bench.request.is_profiled = true;
+        let profiled = bench.add(steady(1000));
+        for (b, reason) in
+            [(&[&short][..], "too few"), (&[&profiled], "op profiling"), (&[&other, &profiled], "differ")]
+        {
+            let comparison = bench.diff(&[&plain], b);
+            assert_eq!(comparison.verdict, Verdict::Inconclusive);
+            assert!(comparison.reasons[0].contains(reason), "{:?}", comparison.reasons);
+        }
+    }
+
+    #[test]
+    fn a_rollup_finds_a_shift_against_days_that_it_does_not_redo() {
+        let mut bench = Bench::new();
+        let mut shifts = Vec::new();
+        for (threads, us) in [(1, 1000), (1, 1000), (2, 500), (1, 1000), (1, 1000), (1, 1500)] {
+            (bench.day, bench.request.settings.threads) = (bench.day + 1, threads);
+            bench.add(steady(us));
+            let report = roll_up(&mut bench.lake, &Default::default(), false, 1).unwrap();
+            bench.lake.commit().unwrap();
+            assert_eq!((report.periods_redone.len(), &report.warnings), (1, &Vec::new()));
+            shifts.extend(report.shifts.iter().map(|shift| (shift.before_ps, shift.after_ps)));
+        }
+        assert_eq!(shifts, [(1005 * MICROSECOND, 1505 * MICROSECOND)]);
+    }
 }

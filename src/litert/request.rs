@@ -18,6 +18,8 @@ pub struct Request {
     pub is_profiled: bool,
     pub wants_peak_memory: bool,
     pub wants_outputs: bool,
+    /// Set by [`super::worker::run`], for a model whose outputs grow as it runs.
+    pub has_growing_outputs: bool,
 }
 
 /// What a sweep varies.

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::failure::{OUTPUT_GREW, explain};
 use super::measure::{Measurement, Run, Stage, measure};
 use super::request::Request;
 use crate::error::{Error, Result};
@@ -17,7 +18,6 @@ use crate::file;
 use crate::flow::stop;
 
 const MARK: &[u8] = b"\nxlake-worker: ";
-const COMPLAINTS_SHOWN: usize = 4;
 
 #[derive(Serialize, Deserialize)]
 enum Message {
@@ -53,7 +53,17 @@ pub fn serve() -> ! {
 }
 
 /// `command` must lead to [`serve`].
-pub fn run(mut command: Command, request: &Request) -> Result<Measurement> {
+pub fn run(command: &mut Command, request: &Request) -> Result<Measurement> {
+    let (status, output, log) = exchange(command, request)?;
+    // Nothing tells beforehand that an output will grow, and spare room would harm a constant one or a GPU's.
+    if log.contains(OUTPUT_GREW) && !request.has_growing_outputs {
+        return run(command, &Request { has_growing_outputs: true, ..request.clone() });
+    }
+    interpret(request, status, &output, &log)
+}
+
+/// Returns how the worker ended, its output and the runtime's log.
+fn exchange(command: &mut Command, request: &Request) -> Result<(ExitStatus, Vec<u8>, String)> {
     let unnamed =
         |_| Error::Usage("the paths of the model and the libraries must be valid Unicode; rename them".into());
     let line = serde_json::to_string(request).map_err(unnamed)? + "\n";
@@ -74,7 +84,7 @@ pub fn run(mut command: Command, request: &Request) -> Result<Measurement> {
             break status;
         }
     };
-    interpret(request, status, &read(stdout)?, &String::from_utf8_lossy(&read(stderr)?))
+    Ok((status, read(stdout)?, String::from_utf8_lossy(&read(stderr)?).into_owned()))
 }
 
 fn read(mut file: File) -> Result<Vec<u8>> {
@@ -110,37 +120,4 @@ fn next_message(output: &mut &[u8]) -> Option<Message> {
     let end = memchr::memchr(b'\n', rest)?;
     *output = &rest[end + 1..];
     serde_json::from_slice(&rest[..end]).ok()
-}
-
-/// Without a cause, the worker crashed.
-fn explain(request: &Request, stage: Stage, cause: Option<String>, status: ExitStatus, log: &str) -> String {
-    let is_reshaped = !request.layers.shapes.is_empty();
-    let (action, advice) = match stage {
-        Stage::Compiling if request.settings.use_gpu => {
-            ("compile", "check that this machine has a GPU, and its driver")
-        }
-        Stage::Starting => ("benchmark", "check the libraries"),
-        Stage::Loading => ("load", "it is damaged or cut short, so copy the original again"),
-        Stage::Allocating | Stage::Running if is_reshaped => ("run", "check that --input_layer_shape suits the model"),
-        Stage::Compiling | Stage::Allocating => ("prepare", "it may be damaged, or need ops that this runtime lacks"),
-        Stage::Running => ("run", "if its inputs must be in a range, give --input_layer_value_range"),
-    };
-    let cause = cause.unwrap_or(format!("LiteRT crashed ({status})"));
-    let mut lines = vec![format!("cannot {action} {}: {cause}", request.model.display())];
-    // xlake's own findings come with their advice.
-    if cause.starts_with("LiteR") {
-        lines[0] += &format!("; {advice}");
-        let mut complaints: Vec<_> =
-            log.lines().filter(|line| line.starts_with("ERROR") || is_last_words(line)).collect();
-        complaints.dedup();
-        lines.extend(complaints.iter().take(COMPLAINTS_SHOWN).map(|line| {
-            format!("  LiteRT: {}", line.trim_start_matches("ERROR:").trim().chars().take(300).collect::<String>())
-        }));
-    }
-    lines.join("\n")
-}
-
-/// What a process prints as it aborts.
-fn is_last_words(line: &str) -> bool {
-    ["Check failed", "terminate called", "what():", "memory allocation of"].iter().any(|words| line.contains(words))
 }

@@ -169,6 +169,12 @@ impl Performance {
     }
 }
 
+impl Results {
+    pub fn takes_standard_output(&self) -> bool {
+        self.profiling_output_csv_file.iter().chain(&self.output_filepath).any(|path| path == "-")
+    }
+}
+
 impl Inputs {
     pub fn layers(&self) -> Result<Layers> {
         let given = |flag: &Option<String>| flag.clone().filter(|typed| !typed.trim().is_empty());

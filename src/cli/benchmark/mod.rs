@@ -73,12 +73,12 @@ pub fn run(arguments: Arguments, common: &Common) -> Result<ExitCode> {
     request.library = library.path.clone();
     stop::listen()?;
     if request.pace.is_none() {
-        return dry_run(&arguments, &request, common);
+        return arguments.monitoring.watch("benchmark", common, |_| dry_run(&arguments, &request, common));
     }
-    let (benchmarks, failures) = arguments.monitoring.watch("benchmark", common, |run| {
+    let (mut benchmarks, mut failures) = (Vec::new(), Failures::new());
+    let stored = arguments.monitoring.watch("benchmark", common, |run| {
         // A lake that cannot be read is refused now, but the lease is taken only after the runs.
         Snapshot::open_if_any(&common.lake)?;
-        let (mut benchmarks, mut failures) = (Vec::new(), Failures::new());
         let outcome = each_request(&arguments, &request, |request| {
             let start_time = Utc::now();
             match measure(&request) {
@@ -96,14 +96,18 @@ pub fn run(arguments: Arguments, common: &Common) -> Result<ExitCode> {
         let mut lake = Lake::open(&common.lake, writing::on_wait)?;
         litert::store(&mut lake, &benchmarks, &labels)?;
         run.counts.captures_changed = Some(benchmarks.len() as u64);
-        writing::finish(&mut lake, run, outcome).map(|()| (benchmarks, failures))
-    })?;
+        writing::finish(&mut lake, run, outcome)
+    });
     warn(&benchmarks, &failures);
-    write_files(&arguments.results, &benchmarks)?;
+    let saved = stored.and_then(|()| write_files(&arguments.results, &benchmarks));
     let printed = match common.json {
+        _ if benchmarks.is_empty() || arguments.results.takes_standard_output() => Ok(()),
+        true if saved.is_err() => Ok(()),
         true => print::json(&summary::as_json(&benchmarks, &failures)),
+        // Minutes of measuring are not lost to a lake or a file that cannot be written.
         false => print::result(&summary::describe(&benchmarks, arguments.top)),
     };
+    saved?;
     super::fleet::whatever_was_read(printed, ExitCode::from(if failures.is_empty() { 0 } else { SOME_REJECTED }))
 }
 
@@ -139,6 +143,7 @@ impl Arguments {
             is_profiled: results.enable_op_profiling,
             wants_peak_memory: results.report_peak_memory_footprint,
             wants_outputs: outputs.is_some(),
+            has_growing_outputs: false,
             model,
             pace,
         })
@@ -146,9 +151,7 @@ impl Arguments {
 }
 
 fn measure(request: &Request) -> Result<Measurement> {
-    let mut command = own_command();
-    command.arg(WORKER);
-    worker::run(command, request)
+    worker::run(own_command().arg(WORKER), request)
 }
 
 /// The one request, or each of a sweep's.

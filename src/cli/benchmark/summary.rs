@@ -118,12 +118,16 @@ fn ops(benchmark: &Benchmark, top: usize) -> [String; 3] {
         let [op_type, name] = [&op.op_type, name].map(|text| shortened(text, WIDEST_NAME));
         [&[op_type, position.to_string()][..], &figures(op.self_ps), &[name]].concat()
     });
-    let (in_ops, mean) = (benchmark.per_run(all_ps), benchmark.mean_and_deviation_ps().0);
-    let share = 100.0 * in_ops as f64 / mean.max(1) as f64;
+    let (in_ops, median) = (benchmark.median_ops_ps(), benchmark.percentile(50));
+    let share = 100.0 * in_ops as f64 / median.max(1) as f64;
     [
         table("op type", &["nodes", "per run", "share"], op_types(benchmark).into_iter().map(type_row).collect()),
         table("node", &["position", "per run", "share", "name"], nodes.collect()),
-        format!("Ops take {}, or {share:.0}% of a run. The rest is the runtime and its profiler.", duration(in_ops)),
+        format!(
+            "Ops take {}, or {share:.0}% of a median run. The rest is the runtime and its profiler,\nwhich also adds to \
+             init and memory.",
+            duration(in_ops)
+        ),
     ]
 }
 
