@@ -1,6 +1,7 @@
 //! Tests of the `xlake` command, as a user runs it.
 
 mod bad_input;
+mod benchmark;
 mod captures;
 mod events;
 mod exports;
