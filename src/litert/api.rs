@@ -240,6 +240,8 @@ pub struct Model {
 /// An input or an output.
 #[derive(Clone, Default)]
 pub struct Tensor {
+    /// The same wherever a signature lists one tensor twice.
+    pub identity: usize,
     /// As the signature has it.
     pub name: String,
     /// As the subgraph has it.
@@ -263,6 +265,7 @@ pub struct Compiled {
 }
 
 #[repr(transparent)]
+#[derive(Clone, Copy)]
 pub struct Buffer(Handle);
 
 pub struct Profiler(&'static Functions, Handle);
@@ -286,7 +289,7 @@ impl Runtime {
             Functions::of(library).and_then(|all| exports(library, NEWER_API).then_some(all).ok_or(NEWER_API));
         let call: &Functions = Box::leak(Box::new(functions.map_err(|name| {
             let (path, advice) = (path.display(), "run `pip install --upgrade ai-edge-litert`");
-            Error::Failed(format!("{path} is not LiteRT 2.2 or newer, since it lacks {name}; {advice}"))
+            Error::Failed(format!("{path} is not LiteRT 2.1.6 or newer, since it lacks {name}; {advice}"))
         })?));
         let accelerators = if use_gpu { CPU | GPU } else { CPU };
         let folder = lasting(path.parent().unwrap_or(path).to_string_lossy().as_bytes())?;
@@ -321,9 +324,10 @@ impl Model {
     pub fn tensors(&self, signature: usize) -> Result<[Vec<Tensor>; 2]> {
         let call = self.runtime.call;
         let of = call.GetModelSignature(self.handle, signature)?;
-        let tensor = |name: Name, handle| {
+        let tensor = |name: Name, handle: Handle| {
             let (name, inner_name) = (name.text(), call.GetTensorName(handle)?.text());
-            Ok(Tensor { name, inner_name, element: call.GetRankedTensorType(handle)?.element, shape: Vec::new() })
+            let element = call.GetRankedTensorType(handle)?.element;
+            Ok(Tensor { identity: handle.0.addr(), name, inner_name, element, shape: Vec::new() })
         };
         let input = |at| tensor(call.GetSignatureInputName(of, at)?, call.GetSignatureInputTensorByIndex(of, at)?);
         let output = |at| tensor(call.GetSignatureOutputName(of, at)?, call.GetSignatureOutputTensorByIndex(of, at)?);

@@ -198,7 +198,7 @@ mod tests {
     use super::*;
 
     fn tensor(name: &str, element: i32, shape: &[i32]) -> Tensor {
-        Tensor { name: name.into(), inner_name: format!("{name}:0"), element, shape: shape.into() }
+        Tensor { name: name.into(), inner_name: format!("{name}:0"), element, shape: shape.into(), identity: 0 }
     }
 
     #[test]

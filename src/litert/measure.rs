@@ -205,12 +205,22 @@ impl Session {
         session.set_output_shapes(true)?;
         for (index, tensor) in session.outputs.iter().enumerate() {
             let size = Element::of(tensor.element).map_or(0, |element| element.bytes(element_count(tensor)));
-            session.output_buffers.push(match is_text(tensor) || request.has_growing_outputs {
-                true => session.compiled.host_buffer(tensor, size.saturating_add(SPARE_OUTPUT_BYTES))?,
-                false => session.compiled.buffer(false, index, tensor)?,
-            });
+            let buffer = match session.output_buffer(tensor) {
+                Some(shared) => shared,
+                None if is_text(tensor) || request.has_growing_outputs => {
+                    session.compiled.host_buffer(tensor, size.saturating_add(SPARE_OUTPUT_BYTES))?
+                }
+                None => session.compiled.buffer(false, index, tensor)?,
+            };
+            session.output_buffers.push(buffer);
         }
         Ok(session)
+    }
+
+    /// The runtime uses only the last buffer that a tensor is given, so one that is listed twice must have the same.
+    fn output_buffer(&self, tensor: &Tensor) -> Option<Buffer> {
+        let mut outputs = self.outputs.iter().zip(&self.output_buffers);
+        outputs.find(|(output, _)| output.identity == tensor.identity).map(|(_, buffer)| *buffer)
     }
 
     fn set_output_shapes(&mut self, allocates: bool) -> Result<()> {
@@ -224,9 +234,10 @@ impl Session {
         let (mut size, mut hash) = (0, Xxh3::new());
         for (index, input) in self.inputs.iter().enumerate() {
             let values = input.values()?;
-            let buffer = match is_text(&input.tensor) {
-                true => self.compiled.host_buffer(&input.tensor, values.len())?,
-                false => self.compiled.buffer(true, index, &input.tensor)?,
+            let buffer = match self.output_buffer(&input.tensor) {
+                Some(shared) => shared,
+                None if is_text(&input.tensor) => self.compiled.host_buffer(&input.tensor, values.len())?,
+                None => self.compiled.buffer(true, index, &input.tensor)?,
             };
             self.compiled.write(&buffer, &values)?;
             self.input_buffers.push(buffer);

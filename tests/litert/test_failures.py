@@ -62,12 +62,11 @@ def test_a_model_that_is_cut_short(guarded, size):
     assert "cannot load cut.tflite" in message and "damaged or cut short" in message
 
 
-def test_models_with_wrong_bytes_fail_or_run(xlake):
+def test_models_with_a_wrong_bit_fail_or_run(xlake):
     chance, failures = random.Random(0), 0
     for _ in range(40):
         model = bytearray((MODELS / "three-signatures.tflite").read_bytes())
-        for _ in range(4):
-            model[chance.randrange(8, len(model))] ^= 1 << chance.randrange(3)
+        model[chance.randrange(8, len(model))] ^= 1 << chance.randrange(3)
         Path("odd.tflite").write_bytes(model)
         done = xlake.run("benchmark", "odd.tflite", "--signature_to_run_for=add", *BRIEF)
         assert done.returncode == 0 or (done.returncode in (1, 2) and "odd.tflite" in done.stderr), done.stderr

@@ -114,11 +114,12 @@ def test_strings_go_in_and_come_out(xlake):
     assert found == struct.pack("<4i", 2, 16, 21, 24) + b"threeone"
 
 
-def test_an_output_may_be_an_input_or_a_constant(xlake):
+def test_an_output_may_be_an_input_a_constant_or_listed_twice(xlake):
     model = Model()
     x = model.input("x", shape=[2])
-    path = model.save(x, model.constant(np.float32([9])), model.op("NEG", [x], shape=[2]))
-    assert outputs(xlake, path, x=np.float32([1, 2]))[1] == np.float32([1, 2, 9, -1, -2]).tobytes()
+    negated = model.op("NEG", [x], shape=[2])
+    path = model.save(x, model.constant(np.float32([9])), negated, negated)
+    assert outputs(xlake, path, x=np.float32([1, 2]))[1] == np.float32([1, 2, 9, -1, -2, -1, -2]).tobytes()
 
 
 def test_an_output_may_grow_as_the_model_runs(xlake):
