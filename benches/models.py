@@ -83,8 +83,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("xlake", type=Path)
     parser.add_argument("--model", type=Path, help="default: MobileNetV2 in float32, with random weights")
-    parser.add_argument("--rounds", type=int, default=10)
-    parser.add_argument("--runs", type=int, default=50, help="in a round, after as many to warm up")
+    parser.add_argument("--rounds", type=int, default=30)
+    parser.add_argument("--runs", type=int, default=15, help="in a round, after as many to warm up")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         model, lake = arguments.model or Path(scratch, "mobilenet.tflite"), Path(scratch, "lake")

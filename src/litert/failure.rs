@@ -46,7 +46,10 @@ fn advice(request: &Request, stage: Stage, log: &str) -> &'static str {
         _ if log.contains("exceeds max rank") => "convert it with tensors of a lower rank",
         Stage::Starting => "check the libraries",
         Stage::Loading => "it is damaged or cut short, so copy the original again",
-        Stage::Compiling if request.settings.use_gpu => "check that this machine has a GPU, and its driver",
+        _ if log.contains("No adapters found") => "check that this machine has a GPU, and its driver",
+        Stage::Compiling if request.settings.use_gpu => {
+            "the GPU or its driver may not support this model, so use the CPU"
+        }
         Stage::Allocating | Stage::Running if is_reshaped => {
             "check --input_layer_shape against the model's own shapes, which --dry_run shows without it"
         }

@@ -199,9 +199,9 @@ mod tests {
     use std::collections::BTreeSet;
 
     use super::*;
+    use crate::fleet::Rows;
     use crate::fleet::diff::{Comparison, Side, Thresholds, Verdict};
     use crate::fleet::rollup::roll_up;
-    use crate::fleet::rows::Rows;
     use crate::litert::Settings;
 
     const MICROSECOND: i64 = 1_000_000;

@@ -1,4 +1,4 @@
-"""Runs xlake in a folder of its own. `.ci/checks/models.sh` sets XLAKE, XLAKE_SHARED and FLEX_LIBRARY."""
+"""Runs xlake in a folder of its own. `.ci/checks/models.sh` sets the variables."""
 
 import json
 import os
@@ -12,6 +12,7 @@ import pytest
 PROGRAM = Path(os.environ["XLAKE"]).resolve()
 MODELS = Path(os.environ["XLAKE_SHARED"]).resolve() / "models"
 FLEX_LIBRARY = Path(os.environ["FLEX_LIBRARY"]).resolve()
+VULKAN = Path(os.environ["VULKAN"]).resolve()
 RESNET = MODELS / "resnet8-float.tflite"
 BRIEF = ["--num_runs=6", "--min_secs=0", "--warmup_min_secs=0"]
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
-from conftest import FLEX_LIBRARY, MODELS, RESNET
+from conftest import BRIEF, FLEX_LIBRARY, MODELS, RESNET, VULKAN
 from made_models import Model
 
 
@@ -135,6 +135,17 @@ def test_an_input_of_unknown_rank_takes_any_shape(xlake):
     path = model.save(model.op("NEG", [model.input("x", shape=[])], shape=[]))
     result, found = outputs(xlake, path, "--input_layer=x", "--input_layer_shape=1,2", x=np.float32([1, 2]))
     assert (result["outputs"], found) == ("neg0 float32[1,2]", np.float32([-1, -2]).tobytes())
+
+
+def test_the_gpu_accelerator_agrees_with_the_cpu_and_joins_a_sweep(xlake, monkeypatch):
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(VULKAN / "lib"))
+    monkeypatch.setenv("VK_DRIVER_FILES", str(next(VULKAN.glob("share/vulkan/icd.d/lvp*"))))
+    on_cpu, on_gpu = (np.frombuffer(outputs(xlake, RESNET, f"--use_gpu={use}")[1], np.float32) for use in (0, 1))
+    # It computes in half precision.
+    assert on_gpu == pytest.approx(on_cpu, abs=0.02) and (on_gpu != on_cpu).any()
+    swept = xlake.json("benchmark", RESNET, *BRIEF, "--perf_options_list=all", "--enable_op_profiling=true")
+    (profiled,) = (one for one in swept["benchmarks"] if one["accelerator"] == "gpu")
+    assert len(swept["benchmarks"]) == 7 and {op["kind"] for op in profiled["ops"]} == {"delegate", "delegate_op"}
 
 
 def test_flex_ops_run_on_a_delegate_that_is_given(xlake):
