@@ -1,7 +1,11 @@
 //! The one error type. Its variants tell whose fault it is, which decides whether a run goes on.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::path::Path;
+use std::sync::{Mutex, PoisonError};
+
+use serde::{Deserialize, Deserializer, Serialize};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -29,12 +33,24 @@ pub enum Error {
     OutputClosed,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct BadInput {
     pub cause: String,
     /// Counted in the decompressed bytes, if the file is compressed.
     pub offset: Option<u64>,
-    pub advice: &'static str,
+    #[serde(deserialize_with = "known_advice")]
+    pub advice: Advice,
+}
+
+type Advice = &'static str;
+
+/// It comes from another process of this program, so there are only a few.
+fn known_advice<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Advice, D::Error> {
+    static KNOWN: Mutex<BTreeSet<Advice>> = Mutex::new(BTreeSet::new());
+    let (text, mut known) = (String::deserialize(deserializer)?, KNOWN.lock().unwrap_or_else(PoisonError::into_inner));
+    let advice = known.get(&*text).copied().unwrap_or_else(|| text.leak());
+    known.insert(advice);
+    Ok(advice)
 }
 
 impl BadInput {

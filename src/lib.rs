@@ -1,6 +1,16 @@
 //! xlake turns the profiles that TensorFlow, JAX and PyTorch/XLA record into Parquet tables.
 //!
-//! Its interface is the `xlake` command and the tables; this crate exports only the command's entry point.
+//! [`Ingest`] writes a lake, and takes tables of your own, each filled by a [`Stage`]. [`read`] and [`read_lake`] give
+//! a table as a stream of Arrow record batches.
+//!
+//! ```
+//! let mut rows = 0;
+//! for batch in xlake::read(["samples/jax-multihost"], "steps")? {
+//!     rows += batch?.num_rows();
+//! }
+//! assert!(rows > 0);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
 // Each module depends only on those before it.
 mod error;
@@ -35,11 +45,22 @@ mod litert;
 
 mod cli;
 
+mod api;
+
+#[doc(hidden)]
+pub mod bindings;
+
+pub use api::{Batches, Error, Ingest, Ingested, Rejected, read, read_lake};
+pub use tables::custom::{Stage, StageResult};
+/// The release of Arrow that the batches come from.
+pub use {arrow_array, arrow_schema};
+
 #[cfg(fuzzing)]
-#[path = "../fuzz/entry_points.rs"]
+#[doc(hidden)]
+#[path = "../.fuzz/entry_points.rs"]
 pub mod fuzz;
 
 /// Runs the `xlake` command with the process's arguments.
 pub fn run_command_line() -> std::process::ExitCode {
-    cli::run()
+    cli::run(std::env::args_os())
 }

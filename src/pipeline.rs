@@ -15,6 +15,7 @@ use crate::stages::categories::Rule;
 use crate::stages::options::Options;
 use crate::stages::peaks::PeakRule;
 use crate::stages::state::Part;
+use crate::tables::custom::CustomTable;
 use crate::text;
 use rollup::RollupOptions;
 
@@ -35,6 +36,8 @@ pub struct Pipeline {
     pub description: Option<String>,
     /// In the order of [`Table::all`].
     pub tables: Vec<&'static Table>,
+    /// Only a program can add these.
+    pub custom: Vec<CustomTable>,
     pub batch_bytes: usize,
     pub max_steps: Option<usize>,
     pub labels: BTreeMap<String, String>,
@@ -169,6 +172,10 @@ impl Pipeline {
         Self::parse(name, &source).or_else(|_| Self::parse(name, &source.replace('\u{a0}', " ")))
     }
 
+    pub fn tables_with_custom(&self) -> impl Iterator<Item = &'static Table> {
+        self.tables.iter().copied().chain(self.custom.iter().map(|custom| custom.table))
+    }
+
     /// A capture keeps the options that this pipeline says nothing about.
     pub fn options_over(&self, stored: &Options) -> Options {
         let computes_steps = self.tables.iter().any(|table| table.needs.contains(&Part::Steps));
@@ -184,9 +191,9 @@ impl Pipeline {
             Mistakes(vec![(error.span().unwrap_or_default(), error.message().to_owned())]).report(name, source)
         })?;
         let mut mistakes = Mistakes::default();
-        let chosen: Option<Vec<_>> = file
-            .tables
-            .map(|names| names.iter().filter_map(|name| mistakes.check(name, |name| choosable(name))).collect());
+        let chosen: Option<Vec<_>> = file.tables.map(|names| {
+            names.iter().filter_map(|name| mistakes.check(name, |name| Table::of_capture(name))).collect()
+        });
         let excluded: Vec<_> =
             file.exclude.iter().filter_map(|name| mistakes.check(name, |name| excludable(name))).collect();
         let is_in = |tables: &[&Table], table: &Table| tables.iter().any(|other| other.name == table.name);
@@ -201,6 +208,7 @@ impl Pipeline {
             categories: file.categories.map(|rules| rules.into_iter().map(|rule| rule.check(&mut mistakes)).collect()),
             devices: file.devices.map(|rules| rules.into_iter().map(|rule| rule.check(&mut mistakes)).collect()),
             tables: Table::of_captures().filter(is_chosen).collect(),
+            custom: Vec::new(),
             batch_bytes: file
                 .reader
                 .batch_size
@@ -220,14 +228,8 @@ impl Pipeline {
     }
 }
 
-fn choosable(name: &str) -> Result<&'static Table, String> {
-    Some(Table::find(name)?)
-        .filter(|table| table.is_of_captures())
-        .ok_or(format!("'{name}' is not a table of captures"))
-}
-
 fn excludable(name: &str) -> Result<&'static Table, String> {
-    Some(choosable(name)?)
+    Some(Table::of_capture(name)?)
         .filter(|table| !BOOKKEEPING.contains(&table.name))
         .ok_or(format!("every pipeline writes '{name}'"))
 }

@@ -14,11 +14,11 @@ use super::inputs::Inputs;
 use super::running::{Resources, rejections_as_json, report_rejections};
 use super::summary::{self, CAPTURES_SHOWN};
 use super::writing::{self, Monitoring};
-use super::{Common, labels, log, print};
+use super::{Common, embedded, labels, log, print};
 use crate::error::{Error, Result};
 use crate::fleet::rollup::roll_up;
 use crate::flow::{StageReport, stop};
-use crate::ingest::{CaptureReport, Planned, Report, Request, dry_run, ingest};
+use crate::ingest::{CaptureReport, Cluster, Planned, Report, Request, dry_run, ingest};
 use crate::lake::upkeep::Run;
 use crate::lake::{Lake, Snapshot};
 use crate::pipeline::Pipeline;
@@ -122,7 +122,10 @@ fn round(
         }
     };
     let (runtime, (report, outcome)) = arguments.resources.run(async |runtime, progress| {
-        let request = Request { pipeline, force: arguments.force, progress, on_capture: &on_capture };
+        let embedder = embedded::current().filter(|embedder| embedder.has_cluster());
+        let cluster = embedder.map(|embedder| move |purpose: &str, tasks| embedder.run_tasks(purpose, tasks));
+        let cluster = cluster.as_ref().map(|cluster| cluster as Cluster);
+        let request = Request { pipeline, force: arguments.force, progress, on_capture: &on_capture, cluster };
         Ok(ingest(runtime, &mut lake, &request, listing).await)
     })?;
     run.counts = report.counts();
@@ -136,7 +139,7 @@ fn round(
         return Ok(ExitCode::SUCCESS);
     }
     let status = report_all_rejections(&report);
-    let rolled_up = writing::finish(&mut lake, run, rolled_up)?;
+    let rolled_up = run.finish(&mut lake, rolled_up)?;
     rolled_up.iter().for_each(rollup::warn);
     let ((captures, warnings), seconds) = (kept.take(), run.started.elapsed().as_secs_f64());
     let stages = arguments.stats.then(|| runtime.report());

@@ -45,6 +45,9 @@ pub fn event(event: &str, message: &str, fields: Value) {
 }
 
 fn write(level: &str, event: &str, text: &str, message: &str, fields: Value) {
+    if let Some(embedder) = super::embedded::current() {
+        return embedder.log(level, text);
+    }
     let as_json = || {
         let time = chrono::Utc::now().to_rfc3339_opts(chrono::SecondsFormat::Millis, true);
         let mut line = json!({ "time": time, "level": level, "event": event, "message": message });

@@ -1,6 +1,7 @@
 //! The command line: arguments and printing.
 
 mod benchmark;
+pub mod embedded;
 mod explain;
 mod export;
 mod filter;
@@ -10,22 +11,28 @@ mod ingest;
 mod inputs;
 mod labels;
 mod log;
+mod manual;
 mod metrics;
 mod print;
 mod render;
 mod running;
 mod show;
+mod sql;
 mod summary;
 mod tables;
 mod upkeep;
 mod writing;
 
+use std::ffi::OsString;
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::OnceLock;
 
 use clap::{Parser, Subcommand};
 
-use crate::error::Error;
+use crate::error::{Error, Result};
+pub use embedded::Embedder;
 
 /// Turns TensorFlow, JAX and PyTorch/XLA profiles into Parquet tables.
 #[derive(Parser)]
@@ -62,6 +69,8 @@ enum Command {
     Tables(tables::Arguments),
     /// Print rows of a table
     Show(show::Arguments),
+    /// Query a lake in DuckDB
+    Sql(sql::Arguments),
     /// Convert one capture for another tool
     Export(export::Arguments),
     /// List, print, extract and draw compiled XLA programs
@@ -77,29 +86,58 @@ enum Command {
     Upkeep(upkeep::Command),
     /// Print the stages that a pipeline runs
     Explain(explain::Arguments),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+    /// Print the man page
+    Man,
 }
+
+impl Command {
+    fn run(self, common: &Common) -> Result<ExitCode> {
+        let done = |()| ExitCode::SUCCESS;
+        match self {
+            Command::Upkeep(command) => upkeep::run(command, common),
+            Command::Ingest(arguments) => ingest::run(arguments, common),
+            Command::Export(arguments) => export::run(arguments, common),
+            Command::Hlo(command) => hlo::run(command, common),
+            Command::Benchmark(arguments) => benchmark::run(*arguments, common),
+            Command::BenchmarkWorker => crate::litert::worker::serve(),
+            Command::Fleet(command) => fleet::run(command, common),
+            Command::Sql(arguments) => sql::run(arguments, common),
+            Command::Tables(arguments) => tables::run(arguments, common).map(done),
+            Command::Show(arguments) => show::run(arguments, common).map(done),
+            Command::Explain(arguments) => explain::run(arguments, common).map(done),
+            Command::Completions { shell } => manual::completions(shell, common).map(done),
+            Command::Man => manual::man(common).map(done),
+        }
+    }
+}
+
+/// The interpreter, when the command is the wheel's.
+static PYTHON: OnceLock<PathBuf> = OnceLock::new();
 
 /// Starts this program again.
 fn own_command() -> std::process::Command {
-    std::process::Command::new(std::env::current_exe().unwrap_or("xlake".into()))
+    let program = PYTHON.get().cloned().or(std::env::current_exe().ok());
+    let mut command = std::process::Command::new(program.unwrap_or("xlake".into()));
+    // Unlike -m, this does not look for the package in the working folder.
+    let start = "import sys; sys.path[:] = filter(None, sys.path); from xlake.__main__ import main; main()";
+    command.args(PYTHON.get().into_iter().flat_map(|_| ["-c", start]));
+    command
 }
 
-pub fn run() -> ExitCode {
-    let Arguments { command, common } = Arguments::parse();
+pub fn run_from_python(interpreter: PathBuf, arguments: Vec<OsString>) -> u8 {
+    PYTHON.get_or_init(|| interpreter);
+    let status = run(arguments);
+    // Rust's runtime does not end this process, so nothing else would.
+    let _ = std::io::stdout().flush();
+    (0..=u8::MAX).find(|code| ExitCode::from(*code) == status).unwrap_or(1)
+}
+
+pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
+    let Arguments { command, common } = Arguments::parse_from(arguments);
     log::set_format(common.log_format);
-    let outcome = match command {
-        Command::Upkeep(command) => upkeep::run(command, &common),
-        Command::Ingest(arguments) => ingest::run(arguments, &common),
-        Command::Export(arguments) => export::run(arguments, &common),
-        Command::Hlo(command) => hlo::run(command, &common),
-        Command::Benchmark(arguments) => benchmark::run(*arguments, &common),
-        Command::BenchmarkWorker => crate::litert::worker::serve(),
-        Command::Fleet(command) => fleet::run(command, &common),
-        Command::Tables(arguments) => tables::run(arguments, &common).map(|()| ExitCode::SUCCESS),
-        Command::Show(arguments) => show::run(arguments, &common).map(|()| ExitCode::SUCCESS),
-        Command::Explain(arguments) => explain::run(arguments, &common).map(|()| ExitCode::SUCCESS),
-    };
-    match outcome {
+    match command.run(&common) {
         Ok(status) => status,
         Err(Error::OutputClosed) => ExitCode::SUCCESS,
         Err(error) => {

@@ -14,7 +14,10 @@ pub fn failure(error: io::Error) -> Error {
 }
 
 pub fn result(text: &str) -> Result<()> {
-    writeln!(io::stdout(), "{}", text.trim_end()).map_err(failure)
+    match super::embedded::current() {
+        Some(embedder) => embedder.result(text),
+        None => writeln!(io::stdout(), "{}", text.trim_end()).map_err(failure),
+    }
 }
 
 pub fn json(value: &impl serde::Serialize) -> Result<()> {

@@ -5,14 +5,13 @@ use std::process::ExitCode;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Value, json};
 
-use super::log;
+use super::{embedded, log};
 use crate::error::{Error, Result};
 use crate::flow::Runtime;
 use crate::ingest::Progress;
 use crate::source::Rejection;
 use crate::text;
 
-const MIN_MEMORY_LIMIT: usize = 16 << 20;
 pub const SOME_REJECTED: u8 = 3;
 
 #[derive(clap::Args)]
@@ -26,27 +25,25 @@ pub struct Resources {
 }
 
 fn parse_memory_limit(typed: &str) -> Result<usize, String> {
-    Some(text::parse_size(typed)?).filter(|size| *size >= MIN_MEMORY_LIMIT).ok_or("it must be at least 16MiB".into())
+    Some(text::parse_size(typed)?)
+        .filter(|size| *size >= Runtime::LEAST_MEMORY_LIMIT)
+        .ok_or("it must be at least 16MiB".into())
 }
 
 impl Resources {
     /// The bar draws only if standard error is a terminal.
     pub fn run<T>(&self, work: impl AsyncFnOnce(&Runtime, Progress) -> Result<T>) -> Result<(Runtime, T)> {
-        let threads =
-            self.threads.map_or_else(|| std::thread::available_parallelism().map_or(1, usize::from), usize::from);
-        let runtime = Runtime::new(threads, self.memory_limit)?;
-        let driver = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::bug)?;
+        let runtime = Runtime::with(self.threads.map(usize::from), Some(self.memory_limit))?;
         let style =
             ProgressStyle::with_template("{wide_bar} {bytes} of {total_bytes}, {elapsed}").map_err(Error::bug)?;
-        let bar = if log::is_json() { ProgressBar::hidden() } else { ProgressBar::no_length().with_style(style) };
+        let is_hidden = log::is_json() || embedded::current().is_some();
+        let bar = if is_hidden { ProgressBar::hidden() } else { ProgressBar::no_length().with_style(style) };
         let shown = bar.clone();
         let progress = Progress::new(move |done, total| {
             shown.set_length(total);
             shown.set_position(done);
         });
-        let outcome = driver.block_on(work(&runtime, progress));
-        // A download that an error cut off is not waited for.
-        driver.shutdown_background();
+        let outcome = runtime.drive(work(&runtime, progress))?;
         bar.finish_and_clear();
         Ok((runtime, outcome?))
     }
@@ -55,7 +52,7 @@ impl Resources {
 /// Names each on standard error, and returns the exit status that they call for.
 pub fn report_rejections(rejections: &[Rejection]) -> ExitCode {
     for rejection in rejections {
-        let message = format!("rejected {}: {}", rejection.path.display(), rejection.reason);
+        let message = format!("rejected {rejection}");
         log::warn("file_rejected", &message, rejection_as_json(rejection));
     }
     ExitCode::from(if rejections.is_empty() { 0 } else { SOME_REJECTED })

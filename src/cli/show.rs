@@ -40,8 +40,7 @@ struct Query {
 }
 
 impl Query {
-    fn parse(arguments: &Arguments, format: Format) -> Result<Self, String> {
-        let table = Table::find(&arguments.table)?;
+    fn parse(table: &'static Table, arguments: &Arguments, format: Format) -> Result<Self, String> {
         let all: Vec<_> = table.columns.iter().map(|column| column.name.clone()).collect();
         let names = match &arguments.columns[..] {
             [] if format == Format::Table => &table.brief,
@@ -74,15 +73,14 @@ impl Query {
 
 pub fn run(arguments: Arguments, common: &Common) -> Result<()> {
     let format = if common.json { Format::Json } else { arguments.format };
-    let query = Query::parse(&arguments, format).map_err(Error::Usage)?;
+    let snapshot = Snapshot::open(&common.lake);
+    // A mistake in the query shows even where there is no lake.
+    let table =
+        snapshot.as_ref().map_or_else(|_| Table::find(&arguments.table), |lake| lake.manifest.table(&arguments.table));
+    let query = table.and_then(|table| Query::parse(table, &arguments, format)).map_err(Error::Usage)?;
     let limit = arguments.limit.unwrap_or(if format == Format::Table { DEFAULT_TABLE_ROWS } else { usize::MAX });
-    let snapshot = Snapshot::open(&common.lake)?;
-    if snapshot.manifest.files_of(query.table).next().is_none() {
-        let (lake, table) = (common.lake.display(), query.table.name);
-        return Err(Error::Failed(format!(
-            "the lake at {lake} has no table {table}; ingest with a pipeline that writes it"
-        )));
-    }
+    let snapshot = snapshot?;
+    snapshot.written_table(query.table.name)?;
     let (keys, row_width) = (query.sort.len(), query.sort.len() + query.shown.len());
     let sort_names = query.sort.iter().map(|key| &*key.column.name);
     let names: Vec<_> =

@@ -63,6 +63,7 @@ fn describe_capture(capture: &CaptureReport) -> Vec<String> {
     lines.extend(
         capture
             .bottleneck
+            .as_ref()
             .filter(|_| capture.steps.is_some())
             .map(|name| format!("  Bottleneck: {}", name.replace('_', " "))),
     );

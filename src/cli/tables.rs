@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::{Common, print};
 use crate::error::{Error, Result};
-use crate::lake::{Column, Snapshot, Table};
+use crate::lake::{Column, Manifest, Snapshot, Table};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -14,13 +14,19 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments, common: &Common) -> Result<()> {
-    let named =
-        arguments.tables.iter().map(|name| Table::find(name)).collect::<Result<Vec<_>, _>>().map_err(Error::Usage)?;
-    let tables = if named.is_empty() { Table::all().iter().collect() } else { named };
     // The tables can be listed before there is a lake, but a lake that was asked for has to exist.
     let lake =
         if common.lake == *"lake" { Snapshot::open_if_any(&common.lake)? } else { Some(Snapshot::open(&common.lake)?) };
-    let rows = |table: &Table| lake.as_ref()?.manifest.files_of(table).map(|file| file.rows).reduce(|a, b| a + b);
+    let no_lake = Manifest::default();
+    let manifest = lake.as_ref().map_or(&no_lake, |lake| &lake.manifest);
+    let named = arguments
+        .tables
+        .iter()
+        .map(|name| manifest.table(name))
+        .collect::<Result<Vec<_>, _>>()
+        .map_err(Error::Usage)?;
+    let tables = if named.is_empty() { manifest.tables().collect() } else { named };
+    let rows = |table: &Table| manifest.files_of(table).map(|file| file.rows).reduce(|a, b| a + b);
     if common.json {
         let column = |column: &Column| json!({ "name": column.name, "type": column.kind.sql_name(), "unit": column.unit(), "nullable": !column.required, "about": column.about });
         let table = |table: &&Table| {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde_json::json;
 
 use super::{Common, log, metrics, print};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::flow::stop;
 use crate::lake::Lake;
 use crate::lake::upkeep::{Counts, Run};
@@ -54,16 +54,7 @@ impl Monitoring {
             stop::listen()?;
             let mut lake = Lake::open_existing(&common.lake, on_wait)?;
             let outcome = work(&mut lake, &mut run.counts);
-            finish(&mut lake, run, outcome)
+            run.finish(&mut lake, outcome)
         })
     }
-}
-
-/// Commits the run's row with whatever is waiting. Wrong usage is no run.
-pub fn finish<T>(lake: &mut Lake, run: &Run, outcome: Result<T>) -> Result<T> {
-    if let Err(Error::Usage(_)) = outcome {
-        return outcome;
-    }
-    let committed = run.commit(lake, outcome.as_ref().err());
-    outcome.and_then(|done| committed.map(|()| done))
 }

@@ -98,7 +98,7 @@ impl Export {
             return Err(Error::Usage(format!("there is no host '{unknown}'; {hint}")));
         }
         sources.retain(|source| self.hosts.is_empty() || self.hosts.iter().any(|name| is_named(source, name)));
-        let sorted = sort(runtime, &Manifest::default(), &Inputs::default(), &sources, false).await?;
+        let sorted = sort(runtime, None, &Manifest::default(), &Inputs::default(), &sources, false).await?;
         let mut captures = sorted.updates;
         rejected.extend(sorted.rejections);
         if captures.len() > 1 {
@@ -138,7 +138,7 @@ impl Exporter<'_> {
         let reading = Reading {
             entry: member.entry.clone(),
             reads_twice: !matches!(self.job.format, Format::Xprof { .. }),
-            batch_bytes: batch_bytes(self.runtime, &Pipeline::load("all")?),
+            batch_bytes: batch_bytes(self.runtime, Pipeline::load("all")?.batch_bytes),
             progress: self.progress.share(member.entry.size),
             ..Reading::default()
         };

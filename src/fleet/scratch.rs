@@ -25,7 +25,7 @@ pub async fn ingested(
     stop::listen()?;
     let folder = TempDir::with_prefix("xlake-").doing("make a temporary folder in", &std::env::temp_dir())?;
     let mut lake = Lake::open(folder.path(), || ())?;
-    let request = Request { pipeline: &pipeline, force: false, progress, on_capture: &drop };
+    let request = Request::new(&pipeline, progress);
     let (report, outcome) = ingest(runtime, &mut lake, &request, found).await;
     outcome.and_then(|()| lake.commit())?;
     let snapshot = Snapshot::open(folder.path())?;

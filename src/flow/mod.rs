@@ -5,6 +5,7 @@
 //! memory budget, and [`SpillVec`] and [`Sorter`] move to disk when it runs low.
 
 mod graph;
+mod job;
 mod memory;
 mod pool;
 mod records;
@@ -14,6 +15,7 @@ mod spill;
 pub mod stop;
 
 pub use graph::{Graph, Input, Outlet, Output, StageBuilder, StagePlan};
+pub use job::{Job, Messages};
 pub use memory::{Account, Reservation};
 pub use pool::wait_for;
 pub use records::{IdTable, Records};

@@ -4,6 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use tokio::sync::oneshot;
 
+use super::stop;
 use crate::error::{Error, Result};
 
 type Job = Box<dyn FnOnce() + Send>;
@@ -21,7 +22,7 @@ impl Pool {
             let queue = queue.clone();
             std::thread::Builder::new()
                 .name(format!("xlake-{number}"))
-                .spawn(move || queue.iter().for_each(|job| job()))
+                .spawn(stop::inheriting(move || queue.iter().for_each(|job| job())))
                 .map_err(|error| Error::Failed(format!("cannot start {threads} threads: {error}; lower --threads")))?;
         }
         Ok(Self { jobs })
@@ -47,5 +48,5 @@ impl Pool {
 
 /// Runs work that waits for a disk or a network, on a thread that is not the pool's.
 pub async fn wait_for<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(Error::bug)?
+    tokio::task::spawn_blocking(stop::inheriting(work)).await.map_err(Error::bug)?
 }

@@ -12,7 +12,7 @@ use serde::Serialize;
 use super::memory::{Account, Budget};
 use super::pool::Pool;
 use super::{Input, Output};
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 #[derive(Clone)]
 pub struct Runtime(Rc<Shared>);
@@ -42,6 +42,27 @@ pub struct StageReport {
 }
 
 impl Runtime {
+    pub const LEAST_MEMORY_LIMIT: usize = 16 << 20;
+
+    /// From what a user asked for, with the defaults for the rest.
+    pub fn with(threads: Option<usize>, memory_limit: Option<usize>) -> Result<Self> {
+        let threads = threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from).min(1024));
+        match memory_limit.unwrap_or(2 << 30) {
+            _ if !(1..=1024).contains(&threads) => Err(Error::Usage("threads must be from 1 to 1024".into())),
+            ..Self::LEAST_MEMORY_LIMIT => Err(Error::Usage("the memory limit must be at least 16MiB".into())),
+            memory_limit => Self::new(threads, memory_limit),
+        }
+    }
+
+    /// Runs the work, and the stages of its graphs, on this thread.
+    pub fn drive<T>(&self, work: impl Future<Output = T>) -> Result<T> {
+        let driver = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::bug)?;
+        let outcome = driver.block_on(work);
+        // A download that an error cut off is not waited for.
+        driver.shutdown_background();
+        Ok(outcome)
+    }
+
     pub fn new(threads: usize, memory_limit: usize) -> Result<Self> {
         let (pool, budget) = (Pool::new(threads)?, Budget::new(memory_limit));
         Ok(Self(Rc::new(Shared { threads, pool, budget, meters: RefCell::default() })))

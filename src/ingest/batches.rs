@@ -11,6 +11,8 @@ use crate::source::{Search, Source, is_archive_name};
 const LEAST_FILES: usize = 256;
 /// Past this, files that lie together are more likely many captures in one folder.
 const MOST_HOSTS: usize = 4096;
+/// Enough tasks for thousands of cores. Their bytes take no room here.
+const CLUSTER_FILES: usize = 16_384;
 /// Of files that are new or changed.
 const MOST_BYTES: u64 = 2 << 30;
 /// An archive takes more room once it is unpacked, and holds a descriptor.
@@ -23,6 +25,7 @@ pub struct Batches {
     /// From the hash of each address that the lake knows to that of its size and version.
     known: HashMap<u64, u64>,
     hasher: RandomState,
+    pub is_for_cluster: bool,
 }
 
 impl Batches {
@@ -36,7 +39,7 @@ impl Batches {
             .map(|(address, size, version)| (hasher.hash_one(address), hasher.hash_one((size, version))))
             .collect();
         let (mut batches, mut sources, mut members) =
-            (Self { waiting: Vec::new(), known, hasher }, sources, Vec::new());
+            (Self { waiting: Vec::new(), known, hasher, is_for_cluster: false }, sources, Vec::new());
         sources.retain(|source| {
             let known = manifest.archives.get(&source.address()).filter(|_| !force);
             // One that was named is to be rejected if it holds no profile.
@@ -90,15 +93,17 @@ impl Batches {
     pub fn next(&mut self, manifest: &Manifest, search: &Search) -> Option<Vec<Source>> {
         let hosts: usize =
             manifest.captures.values().chain(manifest.forgotten.values()).map(|capture| capture.hosts.len()).sum();
-        let (most_files, mut batch, mut bytes) = (LEAST_FILES.max(hosts / 8), Vec::<Source>::new(), 0_u64);
+        let (files, most_bytes) =
+            if self.is_for_cluster { (CLUSTER_FILES, u64::MAX) } else { (LEAST_FILES, MOST_BYTES) };
+        let (most_files, mut batch, mut bytes) = (files.max(hosts / 8), Vec::<Source>::new(), 0_u64);
         let belong_together = |a: &Source, b: &Source| {
             let gap = a.place.folder_time.zip(b.place.folder_time).map_or(0, |(a, b)| (a - b).num_seconds().abs());
             let is_near = a.place.group.is_some() || gap <= search.layout.gap_seconds;
             is_near && a.place.neighbourhood() == b.place.neighbourhood() && !is_archive_name(&b.path)
         };
         while let Some((source, room)) = self.waiting.pop_if(|(next, _)| {
-            (batch.len() < most_files && bytes < MOST_BYTES)
-                || (batch.len() < most_files.max(MOST_HOSTS)
+            (batch.len() < most_files && bytes < most_bytes)
+                || (batch.len() < most_files + MOST_HOSTS
                     && batch.last().is_some_and(|last| belong_together(last, next)))
         }) {
             batch.push(source);

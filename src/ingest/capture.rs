@@ -7,12 +7,14 @@ use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
 
+use super::CaptureReport;
 use super::hosts::{Workplace, gather, hosts_stage};
 use super::plan::CaptureJob;
 use super::write::write_stage;
 use crate::error::{Error, Result};
 use crate::flow::{Graph, Input, Outlet, Rows, Runtime};
-use crate::lake::{Staging, Table, TableWriter, Written};
+use crate::lake::{HostEntry, Staging, Table, TableWriter, Written};
+use crate::source::Rejection;
 use crate::stages::combine::CombinedOps;
 use crate::stages::kernels::Kernels;
 use crate::stages::op_profile::OpProfile;
@@ -22,7 +24,9 @@ use crate::stages::state::Part;
 use crate::stages::stragglers::Inquiry;
 use crate::tables::overview::Findings;
 use crate::tables::stragglers::{self, Judged};
-use crate::tables::{self, Capture, Host, bookkeeping, host_code, input, memory, ops, overview, steps, timeline};
+use crate::tables::{
+    self, Capture, Host, NewFiles, bookkeeping, host_code, input, memory, ops, overview, steps, timeline,
+};
 
 #[derive(Clone)]
 pub struct CaptureOutput {
@@ -30,6 +34,26 @@ pub struct CaptureOutput {
     pub ops: Option<Arc<CombinedOps>>,
     pub findings: Option<Arc<Findings>>,
     pub tables: Vec<Written>,
+}
+
+/// What a commit needs of a capture.
+pub struct Finished {
+    pub hosts: Vec<(HostEntry, NewFiles)>,
+    pub tables: Vec<Written>,
+    pub report: CaptureReport,
+}
+
+/// Also gives the files that it rejected, whether it could be finished or not.
+pub async fn run(runtime: &Runtime, job: &CaptureJob, workplace: &Workplace) -> (Result<Finished>, Vec<Rejection>) {
+    let workplace = Workplace { rejections: Rc::default(), ..workplace.clone() };
+    let (graph, output) = graph(job.clone(), workplace.clone());
+    let finished = async {
+        graph.run(runtime).await?;
+        let output = output.only().await?;
+        let hosts = output.capture.hosts.iter().map(|host| (host.entry.clone(), host.new_files.clone())).collect();
+        Ok(Finished { hosts, report: CaptureReport::new(job, &output), tables: output.tables })
+    };
+    (finished.await.map_err(Error::blaming_input), workplace.rejections.take())
 }
 
 impl Rows for Host {

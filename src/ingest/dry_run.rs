@@ -46,7 +46,7 @@ pub async fn dry_run(
     let (mut report, mut statuses) = (Report { rejected: rejections, ..Report::default() }, BTreeMap::new());
     let mut batches = Batches::new(sources, &manifest, &inputs.search, force);
     while let Some(sources) = batches.next(&manifest, &inputs.search) {
-        let sorted = sort(runtime, &manifest, &inputs, &sources, force).await?;
+        let sorted = sort(runtime, None, &manifest, &inputs, &sources, force).await?;
         for (id, update) in sorted.updates {
             if !force && manifest.forgotten.contains_key(&id) {
                 statuses.insert(id, "forgotten");

@@ -3,18 +3,19 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
+use arrow_array::RecordBatch;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 
 use super::host::Reading;
 use super::progress::Share;
 use super::stages::decode_all;
-use crate::error::Result;
-use crate::flow::{Graph, Input, Outlet};
-use crate::lake::{Table, TableFile, Written};
+use crate::error::{Error, Result};
+use crate::flow::{Context, Graph, Input, Outlet};
+use crate::lake::{Leaf, RowGroup, Table, TableFile, Written, record_batches};
 use crate::stages::grouping::{Groups, Nester};
 use crate::stages::steps::{Resolved, StepOfEvent};
 use crate::stages::tf_data::Handoffs;
-use crate::tables::events::{PlacedEvents, encode};
+use crate::tables::events::{PlacedEvents, leaves};
 use crate::xspace::{Batch, Index, Keys};
 
 /// Of decoded events. It gives row groups of about 100,000 rows.
@@ -70,20 +71,18 @@ pub fn write_events_stage(
     let mut stage = graph.stage("write_events", "encodes row groups on every thread");
     let placed = stage.input(placed);
     stage.returns(async move |cx| {
-        let mut file = TableFile::create(Table::named("events"), &reading.staging)?;
-        let host_key = [&reading.capture_id, &reading.entry.host, &reading.entry.host_id].map(String::clone);
-        // Every thread builds a row group, which takes about twice its input, for each host that is being read.
-        let runtime = cx.runtime();
-        let share = runtime.memory_limit() / (8 * (runtime.threads() + 2) * super::capture::hosts_at_once(runtime));
-        let schema = file.schema.clone();
-        let jobs = row_groups(placed, share.min(ROW_GROUP_BYTES)).map(|(batches, bytes)| {
-            let (schema, host_key, account) = (schema.clone(), host_key.clone(), cx.account());
-            move || {
-                let _columns = account.reserve(bytes);
-                encode(&schema, &host_key, batches)
+        let table = Table::named("events");
+        if let Some(receive) = reading.staging.receiver() {
+            let mut groups = std::pin::pin!(each_row_group(&cx, placed, &reading, as_arrow));
+            while let Some(batches) = groups.try_next().await? {
+                batches.into_iter().try_for_each(|batch| receive(table, batch))?;
             }
-        });
-        let mut encoded = std::pin::pin!(cx.compute_each(jobs));
+            return Ok(None);
+        }
+        let mut file = TableFile::create(table, &reading.staging)?;
+        let schema = file.schema.clone();
+        let encode = move |leaves, rows| RowGroup::encode(&schema, leaves, rows).map_err(Error::bug);
+        let mut encoded = std::pin::pin!(each_row_group(&cx, placed, &reading, encode));
         while let Some(group) = encoded.try_next().await? {
             cx.count_rows(group.rows);
             // A copy into the page cache. On the pool it would wait behind whole row groups.
@@ -91,6 +90,33 @@ pub fn write_events_stage(
         }
         cx.compute(|| (file.rows > 0).then(|| file.finish()).transpose()).await
     })
+}
+
+/// Builds the columns of `events` on every thread, and gives what `finish` makes of each group of rows, in order.
+pub fn each_row_group<T: Send + 'static>(
+    cx: &Context,
+    placed: Input<Arc<PlacedEvents>>,
+    reading: &Reading,
+    finish: impl Fn(Vec<Leaf>, usize) -> Result<T> + Clone + Send + 'static,
+) -> impl Stream<Item = Result<T>> {
+    // Every thread builds a row group, which takes about twice its input, for each host that is being read.
+    let runtime = cx.runtime();
+    let share = runtime.memory_limit() / (8 * (runtime.threads() + 2) * super::capture::hosts_at_once(runtime));
+    cx.compute_each(row_groups(placed, share.min(ROW_GROUP_BYTES)).map(move |(batches, bytes)| {
+        let (finish, host_key, account) = (finish.clone(), reading.host_key(), cx.account());
+        move || {
+            let (_columns, rows) = (account.reserve(bytes), batches.iter().map(|placed| placed.steps.len()).sum());
+            let leaves = leaves(&host_key, &batches, rows);
+            drop(batches);
+            finish(leaves, rows)
+        }
+    }))
+}
+
+pub fn as_arrow(leaves: Vec<Leaf>, rows: usize) -> Result<Vec<RecordBatch>> {
+    record_batches(Table::named("events").arrow_schema(), &leaves, rows)
+        .map(|batch| batch.map_err(Error::bug))
+        .collect()
 }
 
 /// Gathers batches of one plane until they hold `max_bytes`.

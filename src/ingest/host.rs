@@ -3,6 +3,7 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
+use super::custom::custom_stage;
 use super::events::write_events_stage;
 use super::progress::Share;
 use super::stages::Stages;
@@ -12,6 +13,7 @@ use crate::flow::{Graph, Input, Outlet, Runtime, StageBuilder};
 use crate::lake::{HostEntry, Staging, Table};
 use crate::stages::programs::Programs;
 use crate::stages::state::{HostState, Part};
+use crate::tables::custom::CustomTable;
 use crate::tables::{Host, memory, timeline};
 use crate::xspace::Data;
 
@@ -23,12 +25,21 @@ pub struct Reading {
     pub parts: Vec<Part>,
     /// Of those with a file per host.
     pub tables: Vec<&'static Table>,
+    /// The stages of those that are custom.
+    pub custom: Vec<CustomTable>,
     /// Whether the caller reads the file a second time.
     pub reads_twice: bool,
     pub batch_bytes: u64,
     pub sorts_lines: bool,
     pub staging: Staging,
     pub progress: Rc<Share>,
+}
+
+impl Reading {
+    /// The cells that every row of the host starts with.
+    pub fn host_key(&self) -> [String; 3] {
+        [&self.capture_id, &self.entry.host, &self.entry.host_id].map(String::clone)
+    }
 }
 
 /// Runs the graph that `build` makes. If a line proves to be out of order, it is built and run again with sorted lines.
@@ -59,6 +70,9 @@ pub fn graph(reading: Reading) -> (Graph, Input<Host>) {
 pub fn host_stage(graph: &mut Graph, stages: &Stages, reading: Rc<Reading>) -> Outlet<Host> {
     let mut writer = |table: &'static Table| {
         let (id, host, staging) = (reading.capture_id.clone(), reading.entry.clone(), reading.staging.clone());
+        if let Some(custom) = reading.custom.iter().find(|custom| custom.table.name == table.name) {
+            return custom_stage(graph, custom.clone(), &stages.placed, reading.clone());
+        }
         match table.name {
             "events" => write_events_stage(graph, &stages.placed, reading.clone()),
             "memory_timeline" => write_stage(graph, table, staging, &stages.memory, move |writer, from| {
@@ -72,7 +86,7 @@ pub fn host_stage(graph: &mut Graph, stages: &Stages, reading: Rc<Reading>) -> O
             }),
         }
     };
-    let files: Vec<_> = reading.tables.iter().map(|table| (table.name, writer(table))).collect();
+    let files: Vec<_> = reading.tables.iter().map(|table| (*table, writer(table))).collect();
 
     let mut stage = graph.stage("host_state", "gathers the host's partial state");
     let (survey, parts) = (stage.input(&stages.survey), &reading.parts);
@@ -91,7 +105,7 @@ pub fn host_stage(graph: &mut Graph, stages: &Stages, reading: Rc<Reading>) -> O
             listed
         });
     let waits = part(&mut stage, parts, Part::Waits, &stages.waits, |waits| waits);
-    let files: Vec<_> = files.iter().map(|(name, outlet)| (*name, stage.input(outlet))).collect();
+    let files: Vec<_> = files.iter().map(|(table, outlet)| (*table, stage.input(outlet))).collect();
     stage.returns(async move |cx| {
         let state = HostState {
             parts: reading.parts.clone(),
@@ -109,8 +123,8 @@ pub fn host_stage(graph: &mut Graph, stages: &Stages, reading: Rc<Reading>) -> O
         };
         let mut host = Host { entry: reading.entry.clone(), state, new_files: Vec::new() };
         host.entry.tables.extend(reading.tables.iter().map(|table| (table.name.to_owned(), table.version)));
-        for (name, file) in files {
-            host.new_files.push((name, file.only().await?));
+        for (table, file) in files {
+            host.new_files.push((table, file.only().await?));
         }
         // Last, so that a host which is rejected never promises to keep a program.
         let (listed, capture_id, host_id) = (listed.await?, reading.capture_id.clone(), host.entry.host_id.clone());

@@ -19,12 +19,15 @@ use crate::source::{Rejection, Source};
 use crate::stages::diagnostic::Kind;
 use crate::stages::quality::Doubt;
 use crate::tables::Host;
+use crate::tables::custom::CustomTable;
 
 /// What a capture's graph needs of its run.
 #[derive(Clone, Default)]
 pub struct Workplace {
     pub staging: Staging,
-    pub cache: StateCache,
+    /// `None` if there is no lake.
+    pub cache: Option<StateCache>,
+    pub custom: Vec<CustomTable>,
     pub batch_bytes: u64,
     pub progress: Progress,
     pub rejections: Rc<RefCell<Vec<Rejection>>>,
@@ -49,10 +52,12 @@ pub fn hosts_stage(graph: &mut Graph, job: Rc<CaptureJob>, workplace: Workplace)
 }
 
 /// `None` if a new file is rejected. A host that the lake has keeps its rows, whatever became of its file.
-async fn get_host(cx: &Context, job: &CaptureJob, host: &HostJob, workplace: &Workplace) -> Result<Option<Host>> {
+pub async fn get_host(cx: &Context, job: &CaptureJob, host: &HostJob, workplace: &Workplace) -> Result<Option<Host>> {
     let (tables, progress) = (lacking(&host.entry, &job.tables), workplace.progress.share(host.entry.size));
     let from_cache = async |entry: &HostEntry| {
-        let (cache, entry, parts) = (workplace.cache.clone(), entry.clone(), job.parts());
+        let (Some(cache), entry, parts) = (workplace.cache.clone(), entry.clone(), job.parts()) else {
+            return Ok(None);
+        };
         let host = |entry, state| Host { entry, state, new_files: Vec::new() };
         wait_for(move || Ok(cache.load(&entry)?.filter(|state| state.has(&parts)).map(|state| host(entry, state))))
             .await
@@ -74,7 +79,8 @@ async fn get_host(cx: &Context, job: &CaptureJob, host: &HostJob, workplace: &Wo
             entry: host.entry.clone(),
             data: source.open(cx).await?,
             parts: job.parts(),
-            reads_twice: tables.iter().any(|table| table.name == "events"),
+            reads_twice: tables.iter().any(|table| table.name == "events" || table.is_custom()),
+            custom: workplace.custom.clone(),
             tables,
             batch_bytes: workplace.batch_bytes,
             staging: workplace.staging.clone(),
@@ -86,8 +92,8 @@ async fn get_host(cx: &Context, job: &CaptureJob, host: &HostJob, workplace: &Wo
     };
     let reason = match read.await.map_err(Error::blaming_input) {
         Ok(host) => {
+            let Some(cache) = workplace.cache.clone() else { return Ok(Some(host)) };
             let (encoded, host) = cx.compute(move || Ok((StateCache::encode(&host.entry, &host.state)?, host))).await?;
-            let cache = workplace.cache.clone();
             return wait_for(move || cache.store(&host.entry, encoded).map(|()| Some(host))).await;
         }
         Err(Error::BadInput(reason)) => *reason,
@@ -114,8 +120,8 @@ fn find_unchanged(host: &HostEntry) -> Result<Source> {
 }
 
 /// The addresses of the capture's files that are not among `read`.
-pub fn unreadable_files(job: &CaptureJob, read: &[Host]) -> BTreeSet<String> {
-    let mut read = read.iter().map(|host| &host.entry.host_id).peekable();
+pub fn unreadable_files<'a>(job: &CaptureJob, read: impl Iterator<Item = &'a HostEntry>) -> BTreeSet<String> {
+    let mut read = read.map(|host| &host.host_id).peekable();
     let damaged = job.hosts.iter().filter(|host| read.next_if_eq(&&host.entry.host_id).is_none());
     damaged.map(|host| &host.entry.address).chain(&job.unreadable_files).cloned().collect()
 }
@@ -146,6 +152,6 @@ pub async fn gather(job: &CaptureJob, mut arriving: Input<Arc<Host>>) -> (Vec<Ho
         doubts.extend((first != position).then(|| (Some(position), Kind::Copy.says(message()))));
     }
     let missing = |address| (None, Kind::MissingHost.says(format!("{address} was rejected, so totals lack that host")));
-    doubts.extend(unreadable_files(job, &hosts).into_iter().map(missing));
+    doubts.extend(unreadable_files(job, hosts.iter().map(|host| &host.entry)).into_iter().map(missing));
     (hosts, doubts)
 }

@@ -2,6 +2,9 @@
 
 mod batches;
 mod capture;
+mod cluster;
+mod custom;
+pub mod direct;
 mod dry_run;
 mod events;
 pub mod host;
@@ -18,6 +21,7 @@ mod sorting;
 mod stages;
 mod write;
 
+pub use cluster::{Cluster, perform};
 pub use dry_run::{Planned, dry_run};
 pub use progress::Progress;
 pub use report::{CaptureReport, Report};

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use serde::{Deserialize, Serialize};
+
 use super::identity::{Update, slot};
 use crate::lake::{CaptureEntry, HostEntry, Manifest, Table};
 use crate::pipeline::Pipeline;
@@ -9,7 +11,7 @@ use crate::source::{Inputs, Source};
 use crate::stages::options::Options;
 use crate::stages::state::Part;
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct CaptureJob {
     pub id: String,
     pub date: String,
@@ -22,7 +24,7 @@ pub struct CaptureJob {
     pub options: Options,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct HostJob {
     pub entry: HostEntry,
     /// `None` if its file was not among this run's inputs.
@@ -61,12 +63,13 @@ impl CaptureJob {
         let is_asked = |table: &&Table| {
             (is_given || update.lost_tables.contains(table.name)) && !forgotten_tables.contains(table.name)
         };
-        let asked: Vec<_> = pipeline.tables.iter().copied().filter(is_asked).collect();
+        let asked: Vec<_> = pipeline.tables_with_custom().filter(is_asked).collect();
         // Tables that a wider pipeline wrote are kept up to date along with the rest, and keep their options.
         let is_written = |table: &&Table| {
             stored.tables.contains_key(table.name) || asked.iter().any(|other| other.name == table.name)
         };
-        let tables: Vec<_> = Table::of_captures().filter(is_written).collect();
+        let tables: Vec<_> =
+            Table::of_captures().chain(pipeline.custom.iter().map(|custom| custom.table)).filter(is_written).collect();
         let options = if is_given { pipeline.options_over(&stored.options) } else { stored.options.clone() };
         let slot_of = |address: &String| slot(&inputs.search.layout.place(address.as_ref()));
         let is_still_unread = |address: &&String| {
@@ -80,10 +83,19 @@ impl CaptureJob {
                 && (host.source.is_none() || lacking(&host.entry, &asked).is_empty())
         };
         let is_current = hosts.iter().all(is_done)
-            && tables.iter().all(|table| stored.tables.get(table.name) == Some(&table.version))
+            && tables.iter().all(|table| table.is_custom() || stored.tables.get(table.name) == Some(&table.version))
             && (&options, &unreadable_files) == (&stored.options, &stored.unreadable_files);
         let (id, date, root) = (id.to_owned(), update.date, update.root);
         (!is_current).then_some(Self { id, date, root, hosts, unreadable_files, tables, forgotten_tables, options })
+    }
+
+    /// The same job once for each host, with that host alone.
+    pub fn by_host(&self) -> impl Iterator<Item = Self> {
+        let Self { id, date, root, tables, options, .. } = self;
+        let (id, date, root, tables, options) =
+            (id.clone(), date.clone(), root.clone(), tables.clone(), options.clone());
+        let bare = Self { id, date, root, tables, options, ..Self::default() };
+        self.hosts.iter().map(move |host| Self { hosts: vec![host.clone()], ..bare.clone() })
     }
 
     pub fn writes(&self, table: &str) -> bool {

@@ -4,26 +4,32 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::Path;
 
 use super::Report;
-use super::capture::CaptureOutput;
 use super::hosts::unreadable_files;
 use super::identity::Update;
 use super::plan::CaptureJob;
 use super::sorting::Sorted;
 use crate::error::Result;
 use crate::lake::upkeep::write_rejections;
-use crate::lake::{ArchiveEntry, HostEntry, Lake, RejectedEntry, Table};
-use crate::source::{Inputs, Rejection, Source};
+use crate::lake::{ArchiveEntry, HostEntry, Lake, RejectedEntry, Table, Written};
+use crate::source::{Inputs, Layout, Rejection, Source};
+use crate::tables::NewFiles;
 
 /// The capture must have a host.
-pub fn capture(lake: &mut Lake, job: &CaptureJob, output: CaptureOutput) -> Result<()> {
-    let (id, hosts) = (&job.id, &output.capture.hosts);
+pub fn capture(
+    lake: &mut Lake,
+    job: &CaptureJob,
+    hosts: Vec<(HostEntry, NewFiles)>,
+    tables: Vec<Written>,
+) -> Result<()> {
+    let (id, custom) = (&job.id, Vec::from_iter(lake.manifest().custom_tables()));
     if lake.manifest().captures.contains_key(id) {
         let is_replaced = |table: &&&Table| !table.file_per_host && table.name != "labels";
         job.tables.iter().filter(is_replaced).for_each(|table| lake.remove_rows(id, table, None));
-        for host in hosts {
-            host.new_files
-                .iter()
-                .for_each(|(table, _)| lake.remove_rows(id, Table::named(table), Some(&host.entry.host_id)));
+        for (host, new_files) in &hosts {
+            // A run without a custom table's stage cannot make its rows again for a file that has changed.
+            let stale = custom.iter().filter(|table| !host.tables.contains_key(table.name));
+            let replaced = new_files.iter().map(|(table, _)| table).chain(stale);
+            replaced.for_each(|table| lake.remove_rows(id, table, Some(&host.host_id)));
         }
     }
     if lake.edit_manifest().forgotten.remove(id).is_some() {
@@ -31,14 +37,16 @@ pub fn capture(lake: &mut Lake, job: &CaptureJob, output: CaptureOutput) -> Resu
     }
     let entry = lake.edit_capture(id);
     (entry.date, entry.root, entry.options) = (job.date.clone(), job.root.clone(), job.options.clone());
-    entry.hosts = hosts.iter().map(|host| host.entry.clone()).collect();
-    entry.tables = job.tables.iter().map(|table| (table.name.to_owned(), table.version)).collect();
-    (entry.forgotten_tables, entry.unreadable_files) = (job.forgotten_tables.clone(), unreadable_files(job, hosts));
-    for host in hosts {
-        let mut files = host.new_files.iter().filter_map(|(_, written)| written.clone());
-        files.try_for_each(|written| lake.add_rows(id, Some(&host.entry.host_id), written))?;
+    entry.hosts = hosts.iter().map(|(host, _)| host.clone()).collect();
+    let built_in = job.tables.iter().filter(|table| !table.is_custom());
+    entry.tables = built_in.map(|table| (table.name.to_owned(), table.version)).collect();
+    entry.forgotten_tables = job.forgotten_tables.clone();
+    entry.unreadable_files = unreadable_files(job, entry.hosts.iter());
+    for (host, new_files) in hosts {
+        let mut files = new_files.into_iter().filter_map(|(_, written)| written);
+        files.try_for_each(|written| lake.add_rows(id, Some(&host.host_id), written))?;
     }
-    output.tables.into_iter().try_for_each(|written| lake.add_rows(id, None, written))
+    tables.into_iter().try_for_each(|written| lake.add_rows(id, None, written))
 }
 
 /// So that a forgotten capture's files that moved, changed or came late need not be opened again.
@@ -72,6 +80,23 @@ pub fn twins_and_archives(lake: &mut Lake, given: &BTreeSet<String>, sorted: &So
     }
 }
 
+pub fn rejected_entry(
+    Rejection { path, reason, stamp }: &Rejection,
+    capture_id: Option<String>,
+    layout: &Layout,
+) -> RejectedEntry {
+    let known = stamp.clone().unwrap_or_default();
+    RejectedEntry {
+        capture_id,
+        host: layout.place(path).host,
+        byte_offset: reason.offset,
+        message: reason.to_string(),
+        size: known.size,
+        version: known.version,
+        refused_by: stamp.as_ref().map(|_| env!("CARGO_PKG_VERSION").to_owned()),
+    }
+}
+
 /// A file of `given` leaves the list of rejected files unless it is dead or was rejected again.
 pub fn rejections(
     lake: &mut Lake,
@@ -87,17 +112,8 @@ pub fn rejections(
         report.still_rejected.push((address.clone(), entry.message.clone()));
     }
     for rejection in sorted.rejections {
-        let Rejection { path, reason, stamp } = &rejection;
-        let (address, known) = (path.to_string_lossy().into_owned(), stamp.clone().unwrap_or_default());
-        let entry = RejectedEntry {
-            capture_id: capture_of(&address),
-            host: inputs.search.layout.place(path).host,
-            byte_offset: reason.offset,
-            message: reason.to_string(),
-            size: known.size,
-            version: known.version,
-            refused_by: stamp.as_ref().map(|_| env!("CARGO_PKG_VERSION").to_owned()),
-        };
+        let address = rejection.path.to_string_lossy().into_owned();
+        let entry = rejected_entry(&rejection, capture_of(&address), &inputs.search.layout);
         let is_same = |old: &RejectedEntry| match &*old.version {
             "" => old.message == entry.message,
             version => (old.size, version) == (entry.size, &entry.version),

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::capture::CaptureOutput;
 use super::plan::CaptureJob;
@@ -48,7 +48,7 @@ impl Report {
     }
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub struct CaptureReport {
     pub capture_id: String,
     pub date: String,
@@ -57,16 +57,16 @@ pub struct CaptureReport {
     /// How many there are of each model.
     pub devices: BTreeMap<String, usize>,
     pub event_count: u64,
-    pub quality: &'static str,
+    pub quality: String,
     pub steps: Option<StepReport>,
-    pub bottleneck: Option<&'static str>,
+    pub bottleneck: Option<String>,
     /// The first of the recommendations.
     pub advice: Option<String>,
     pub top_ops: Vec<TopOp>,
     pub diagnostics: Vec<Finding>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub struct StepReport {
     /// Over all hosts.
     pub count: usize,
@@ -75,23 +75,23 @@ pub struct StepReport {
     /// Of the complete steps, if there are any.
     pub median_duration_ps: i64,
     pub median_period_ps: Option<i64>,
-    pub source: &'static str,
+    pub source: String,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub struct TopOp {
     pub name: String,
     pub framework_op: Option<String>,
-    pub placement: &'static str,
+    pub placement: String,
     pub self_ps: i64,
     /// Of all the op time of its placement.
     pub percent: f64,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Finding {
-    pub severity: &'static str,
-    pub kind: &'static str,
+    pub severity: String,
+    pub kind: String,
     pub host: Option<String>,
     pub message: String,
 }
@@ -104,7 +104,12 @@ impl CaptureReport {
         }
         let findings = capture.diagnostics().map(|(host, diagnostic)| {
             let (kind, severity) = diagnostic.kind.name_and_severity();
-            Finding { severity, kind, host: host.map(|host| host.host.clone()), message: diagnostic.message.clone() }
+            Finding {
+                severity: severity.into(),
+                kind: kind.into(),
+                host: host.map(|host| host.host.clone()),
+                message: diagnostic.message.clone(),
+            }
         });
         Self {
             capture_id: job.id.clone(),
@@ -113,9 +118,9 @@ impl CaptureReport {
             host_count: capture.hosts.len(),
             devices,
             event_count: capture.hosts.iter().map(|host| host.state.survey.event_count).sum(),
-            quality: capture.quality(),
+            quality: capture.quality().into(),
             steps: step_report(capture),
-            bottleneck: output.findings.as_ref().map(|findings| findings.0.bottleneck()),
+            bottleneck: output.findings.as_ref().map(|findings| findings.0.bottleneck().into()),
             advice: output.findings.as_ref().and_then(|findings| Some(findings.1.first()?.message.clone())),
             top_ops: output.ops.as_deref().map(top_ops).unwrap_or_default(),
             diagnostics: findings.collect(),
@@ -138,7 +143,7 @@ fn step_report(capture: &Capture) -> Option<StepReport> {
         common: capture.alignment.as_ref()?.common,
         median_duration_ps: median(complete().map(|step| step.duration).collect()).or_else(of_all)?,
         median_period_ps: median(pairs.filter_map(|pair| pair[0].period_to(&pair[1])).collect()),
-        source: steps().next()?.source.name(),
+        source: steps().next()?.source.name().into(),
     })
 }
 
@@ -149,7 +154,7 @@ fn top_ops(ops: &CombinedOps) -> Vec<TopOp> {
     let top = ops.into_iter().take(TOP_OPS).map(|(op, metrics)| TopOp {
         name: op.name.clone(),
         framework_op: op.framework_name.clone().filter(|_| op.is_hlo),
-        placement: op.placement.name(),
+        placement: op.placement.name().into(),
         self_ps: metrics.self_ps.try_into().unwrap_or(i64::MAX),
         percent: percent(metrics.self_ps, total).unwrap_or(0.0),
     });

@@ -8,7 +8,8 @@ use futures::{StreamExt, stream};
 use tokio::sync::Semaphore;
 
 use super::batches::Batches;
-use super::capture::{self, CaptureOutput, hosts_at_once};
+use super::capture::{self, Finished, hosts_at_once};
+use super::cluster::{self, Cluster, Setting};
 use super::hosts::Workplace;
 use super::identity::Update;
 use super::labels::Labeller;
@@ -31,11 +32,18 @@ pub struct Request<'a> {
     pub force: bool,
     pub progress: Progress,
     pub on_capture: &'a dyn Fn(CaptureReport),
+    pub cluster: Option<Cluster<'a>>,
+}
+
+impl<'a> Request<'a> {
+    pub fn new(pipeline: &'a Pipeline, progress: Progress) -> Self {
+        Self { pipeline, force: false, progress, on_capture: &drop, cluster: None }
+    }
 }
 
 /// The batches between a host's stages should take a small part of the limit.
-pub fn batch_bytes(runtime: &Runtime, pipeline: &Pipeline) -> u64 {
-    pipeline.batch_bytes.min(runtime.memory_limit() / (64 * (runtime.threads() + 8))) as u64
+pub fn batch_bytes(runtime: &Runtime, most: usize) -> u64 {
+    most.min(runtime.memory_limit() / (64 * (runtime.threads() + 8))) as u64
 }
 
 /// The last commit is the caller's. After an error or a signal it still keeps every finished capture.
@@ -47,8 +55,9 @@ pub async fn ingest(
 ) -> (Report, Result<()>) {
     let workplace = Workplace {
         staging: lake.staging.clone(),
-        cache: lake.state_cache(),
-        batch_bytes: batch_bytes(runtime, request.pipeline),
+        cache: Some(lake.state_cache()),
+        custom: request.pipeline.custom.clone(),
+        batch_bytes: batch_bytes(runtime, request.pipeline.batch_bytes),
         progress: request.progress.clone(),
         rejections: Rc::default(),
         readers: Some(Rc::new(Semaphore::new(hosts_at_once(runtime)))),
@@ -74,6 +83,9 @@ struct Run<'a> {
 
 impl Run<'_> {
     async fn all(&mut self, sources: Vec<Source>, rejections: Vec<Rejection>) -> Result<()> {
+        for custom in &self.request.pipeline.custom {
+            self.lake.declare(custom.table.name, &custom.declaration)?;
+        }
         let (search, missing) = (&self.inputs.search, MissingFiles::find(self.lake)?);
         if missing.drop_ownerless(self.lake) {
             write_rejections(self.lake)?;
@@ -82,6 +94,7 @@ impl Run<'_> {
         record::unlistable(self.lake, rejections, self.inputs, &mut self.report)?;
         let (mut batches, mut is_first) =
             (Batches::new(sources, self.lake.manifest(), search, self.request.force), true);
+        batches.is_for_cluster = self.request.cluster.is_some();
         self.request.progress.add_to_total(batches.waiting_bytes());
         while let Some(sources) = batches.next(self.lake.manifest(), search) {
             // A capture's rows can be replaced only once they are committed.
@@ -100,15 +113,15 @@ impl Run<'_> {
             // There were only archives of other things.
             return Err(found_nothing(&search.layout.inputs));
         }
-        self.lake.keep_readable(self.request.pipeline.tables.iter().copied());
+        self.lake.keep_readable(self.request.pipeline.tables_with_custom());
         self.lake.keep_readable(Table::all().iter().filter(|table| !table.is_of_captures()));
         Ok(())
     }
 
     /// Returns the members of the archives among the files.
     async fn batch(&mut self, sources: Vec<Source>, missing: &MissingFiles) -> Result<Vec<Source>> {
-        let Request { pipeline, force, progress, .. } = self.request;
-        let mut sorted = sort(self.runtime, self.lake.manifest(), self.inputs, &sources, *force).await?;
+        let Request { pipeline, force, progress, cluster, .. } = self.request;
+        let mut sorted = sort(self.runtime, *cluster, self.lake.manifest(), self.inputs, &sources, *force).await?;
         let given: BTreeSet<_> = sources.iter().map(Source::address).collect();
         self.report.files_found += (given.len() - sorted.archives.len()) as u64;
         for (id, table) in missing.drop_those_of(self.lake, sorted.updates.keys()) {
@@ -137,31 +150,22 @@ impl Run<'_> {
         record::rejections(self.lake, &given, sorted, self.inputs, &mut self.report).map(|()| members)
     }
 
-    /// Small captures leave the threads idle between their stages, so several run at once.
     async fn captures(&mut self, jobs: Vec<CaptureJob>, labeller: &mut Labeller, sorted: &mut Sorted) -> Result<()> {
+        if let Some(cluster) = self.request.cluster.filter(|_| !jobs.is_empty()) {
+            let setting =
+                Setting { lake: self.lake.snapshot().address()?, batch_bytes: self.request.pipeline.batch_bytes };
+            for (job, merged) in jobs.iter().zip(cluster::captures(cluster, setting, &jobs)?) {
+                stop::check()?;
+                self.take(job, merged.collect(self.lake), labeller, sorted)?;
+            }
+            return self.lake.empty_depot();
+        }
         let (runtime, workplace, mut last_commit) = (self.runtime, self.workplace.clone(), Instant::now());
-        let run = async |job: CaptureJob| {
-            let workplace = Workplace { rejections: Rc::default(), ..workplace.clone() };
-            let (graph, output) = capture::graph(job.clone(), workplace.clone());
-            let output = async {
-                graph.run(runtime).await?;
-                output.only().await
-            }
-            .await;
-            (job, output, workplace.rejections.take())
-        };
+        let run = async |job: CaptureJob| (capture::run(runtime, &job, &workplace).await, job);
+        // Small captures leave the threads idle between their stages, so several run at once.
         let mut finished = stream::iter(jobs).map(&run).buffered(hosts_at_once(runtime) + 1);
-        while let Some((job, output, mut rejections)) = finished.next().await {
-            match output.map_err(Error::blaming_input) {
-                Ok(output) => self.finish(&job, output, labeller)?,
-                Err(Error::BadInput(reason)) => rejections.extend(held_back(&job, &rejections, &reason)),
-                Err(error) => return Err(error),
-            }
-            if self.lake.manifest().captures.contains_key(&job.id) {
-                let addresses = rejections.iter().map(|rejection| rejection.path.to_string_lossy().into_owned());
-                sorted.captures_of_unreadable.extend(addresses.map(|address| (address, job.id.clone())));
-            }
-            sorted.rejections.append(&mut rejections);
+        while let Some((outcome, job)) = finished.next().await {
+            self.take(&job, outcome, labeller, sorted)?;
             if last_commit.elapsed() > COMMIT_INTERVAL {
                 self.lake.commit()?;
                 last_commit = Instant::now();
@@ -170,17 +174,40 @@ impl Run<'_> {
         Ok(())
     }
 
-    fn finish(&mut self, job: &CaptureJob, output: CaptureOutput, labeller: &mut Labeller) -> Result<()> {
-        if output.capture.hosts.is_empty() {
+    fn take(
+        &mut self,
+        job: &CaptureJob,
+        (finished, mut rejections): (Result<Finished>, Vec<Rejection>),
+        labeller: &mut Labeller,
+        sorted: &mut Sorted,
+    ) -> Result<()> {
+        match finished {
+            Ok(finished) => self.finish(job, finished, labeller)?,
+            Err(Error::BadInput(reason)) => rejections.extend(held_back(job, &rejections, &reason)),
+            Err(error) => return Err(error),
+        }
+        if self.lake.manifest().captures.contains_key(&job.id) {
+            let addresses = rejections.iter().map(|rejection| rejection.path.to_string_lossy().into_owned());
+            sorted.captures_of_unreadable.extend(addresses.map(|address| (address, job.id.clone())));
+        }
+        sorted.rejections.append(&mut rejections);
+        Ok(())
+    }
+
+    fn finish(
+        &mut self,
+        job: &CaptureJob,
+        Finished { hosts, tables, report }: Finished,
+        labeller: &mut Labeller,
+    ) -> Result<()> {
+        if hosts.is_empty() {
             return Ok(());
         }
-        let taken: BTreeSet<_> =
-            output.capture.hosts.iter().map(|host| (&host.entry.host_id, &host.entry.version)).collect();
+        let taken: BTreeSet<_> = hosts.iter().map(|(host, _)| (&host.host_id, &host.version)).collect();
         let is_read =
             |host: &&HostJob| !host.is_stored_as_it_is && taken.contains(&(&host.entry.host_id, &host.entry.version));
         let sizes: Vec<_> = job.hosts.iter().filter(is_read).map(|host| host.entry.size).collect();
-        let report = CaptureReport::new(job, &output);
-        self.lake.all_or_nothing(|lake| record::capture(lake, job, output))?;
+        self.lake.all_or_nothing(|lake| record::capture(lake, job, hosts, tables))?;
         self.lake.keep_readable(job.tables.iter().copied());
         labeller.label(self.lake, &job.id)?;
         self.report.files_read += sizes.len() as u64;

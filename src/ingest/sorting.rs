@@ -1,10 +1,12 @@
 //! Sorts a batch of files into captures, twins, archives and rejections. It opens only those that are new or changed.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
 
+use super::cluster::{self, Cluster};
 use super::identity::{Identities, Update, slot};
 use crate::error::{BadInput, Result};
 use crate::flow::Runtime;
@@ -28,6 +30,7 @@ pub struct Sorted {
 /// With `force`, every file is opened.
 pub async fn sort(
     runtime: &Runtime,
+    cluster: Option<Cluster<'_>>,
     manifest: &Manifest,
     inputs: &Inputs,
     sources: &[Source],
@@ -49,7 +52,7 @@ pub async fn sort(
         identities.at(&source.place).is_none_or(|(_, known)| known.address != source.address())
     });
     let mut probed = Vec::new();
-    for (host, source) in describe(runtime, manifest, inputs, changed, force, &mut sorted).await? {
+    for (host, source) in describe(runtime, cluster, manifest, inputs, changed, force, &mut sorted).await? {
         let (fingerprint, first) =
             taken.entry(slot(&source.place)).or_insert((host.fingerprint.clone(), source.path.clone()));
         if *first == source.path {
@@ -92,6 +95,7 @@ pub async fn sort(
 /// The profiles among the files. The others are added to `sorted`.
 async fn describe(
     runtime: &Runtime,
+    cluster: Option<Cluster<'_>>,
     manifest: &Manifest,
     inputs: &Inputs,
     files: Vec<Source>,
@@ -100,9 +104,18 @@ async fn describe(
 ) -> Result<Vec<(HostEntry, Source)>> {
     let (cx, shelf, layout) =
         (runtime.context("identify"), Arc::new(Shelf::default()), Arc::new(inputs.search.layout.clone()));
-    let look = async |source: Source| match manifest.twins.get(&source.address()) {
-        Some(twin) if !force && twin.has_stamp(&source.stamp) => Ok((source, Probed::Profile(twin.probe()))),
-        _ => source.probe(&cx, shelf.clone(), layout.clone()).await.inspect(|_| cx.count_rows(1)),
+    let twin_of =
+        |source: &Source| manifest.twins.get(&source.address()).filter(|twin| !force && twin.has_stamp(&source.stamp));
+    let unknown = || files.iter().filter(|source| twin_of(source).is_none()).cloned().collect();
+    let elsewhere =
+        RefCell::new(cluster.map_or(Ok(HashMap::new()), |cluster| cluster::probe(cluster, unknown(), &layout))?);
+    let look = async |source: Source| {
+        let probed = elsewhere.borrow_mut().remove(&source.path);
+        match (twin_of(&source), probed) {
+            (Some(twin), _) => Ok((source, Probed::Profile(twin.probe()))),
+            (_, Some(probed)) => Ok(probed),
+            _ => source.probe(&cx, shelf.clone(), layout.clone()).await.inspect(|_| cx.count_rows(1)),
+        }
     };
     let (mut looks, mut profiles) =
         (stream::iter(files).map(&look).buffered(CONCURRENCY.max(runtime.threads())), Vec::new());

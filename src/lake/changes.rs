@@ -22,7 +22,7 @@ pub(super) struct Changes {
     /// Kept out of the manifest until the evictions are done, which concern only older files.
     shared: Vec<FileEntry>,
     /// The rows that shared files are to lose, by table and capture number.
-    evictions: HashMap<(&'static str, u32), Eviction>,
+    evictions: HashMap<&'static str, HashMap<u32, Eviction>>,
 }
 
 struct Gathering {
@@ -61,7 +61,9 @@ impl Lake {
         let new = || Eviction { capture_id: id.to_owned(), host_ids: HashSet::new() };
         self.changes
             .evictions
-            .entry((table.name, number))
+            .entry(table.name)
+            .or_default()
+            .entry(number)
             .or_insert_with(new)
             .host_ids
             .insert(host_id.map(String::from));
@@ -159,7 +161,7 @@ impl Lake {
 
     fn evict(&mut self) -> Result<()> {
         let evictions = std::mem::take(&mut self.changes.evictions);
-        let of = |file: &FileEntry, number: &u32| evictions.get(&(Table::find(&file.table).ok()?.name, *number));
+        let of = |file: &FileEntry, number: &u32| evictions.get(&*file.table)?.get(number);
         let is_hit = |file: &mut FileEntry| {
             !evictions.is_empty() && file.captures.iter().any(|number| of(file, number).is_some())
         };
@@ -198,11 +200,12 @@ impl Lake {
         };
         let filled = tables_of(&mut self.manifest().live_files().filter(|file| !file.is_placeholder()));
         self.remove_files(|file| file.is_placeholder() && filled.contains(&file.table));
-        self.tables.extend(Table::all().iter().map(|table| table.name).filter(|name| filled.contains(*name)));
+        self.tables
+            .extend(self.snapshot.manifest.tables().map(|table| table.name).filter(|name| filled.contains(*name)));
         let readable = tables_of(&mut self.manifest().files.iter());
         let empty = self.tables.iter().filter(|name| !filled.contains(**name) && !readable.contains(**name));
         let schema_file =
-            |name: &&str| TableFile::create(Table::find(name).map_err(Error::bug)?, &self.staging)?.finish();
+            |name: &&str| TableFile::create(self.manifest().table(name).map_err(Error::bug)?, &self.staging)?.finish();
         let files = empty.map(schema_file).collect::<Result<Vec<_>>>()?;
         let date =
             self.manifest().captures.values().map(|capture| &capture.date).min().cloned().unwrap_or_else(super::today);

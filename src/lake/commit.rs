@@ -11,12 +11,15 @@ use super::changes::Changes;
 use super::home::Home;
 use super::lease::Lease;
 use super::manifest::{self, FORMAT_VERSION, is_inside};
+use super::staging::Sink;
 use super::{Manifest, Snapshot, Staging, StateCache, Table};
 use crate::error::{Doing, Error, Result};
 use crate::source::store::Condition;
 
 /// A lake in a folder has one intent. In a bucket each writer has its own, since one may outlive its lease.
 pub(super) const INTENTS: [&str; 2] = ["_xlake/intent.json", "_xlake/intents"];
+
+pub(super) const STAGING: &str = "_xlake/staging";
 
 pub struct Lake {
     /// Its manifest is what the next commit will make live.
@@ -31,6 +34,7 @@ pub struct Lake {
     condition: Condition,
     /// After a failure, memory and storage may disagree, so nothing more is committed.
     is_broken: bool,
+    has_views: bool,
     _lease: Lease,
 }
 
@@ -58,8 +62,7 @@ impl Lake {
     }
 
     fn lease(home: Home, on_wait: impl FnOnce()) -> Result<Self> {
-        let writer =
-            format!("r{:016x}", RandomState::new().hash_one((std::time::SystemTime::now(), std::process::id())));
+        let writer = unique_name();
         let lease = match &home.bucket {
             Some((bucket, prefix)) => {
                 Lease::of_object(bucket.clone(), format!("{prefix}_xlake/lease"), &writer, on_wait)?
@@ -71,11 +74,10 @@ impl Lake {
         };
         let (manifest, condition) = Manifest::read(&home)?.unwrap_or((Manifest::default(), Condition::Absent));
         manifest.refuse_newer_tables()?;
-        let staging =
-            if home.bucket.is_some() { Staging::temporary() } else { Staging::at(home.address_of("_xlake/staging")) }?;
+        let staging = if home.bucket.is_some() { Staging::temporary() } else { Staging::at(home.address_of(STAGING)) }?;
         let names: BTreeSet<_> = manifest.live_files().map(|file| &*file.table).collect();
         let mut lake = Self {
-            tables: Table::all().iter().map(|table| table.name).filter(|name| names.contains(name)).collect(),
+            tables: manifest.tables().map(|table| table.name).filter(|name| names.contains(name)).collect(),
             next_number: manifest.captures.values().map(|capture| capture.number + 1).max().unwrap_or(0),
             snapshot: Snapshot { home, manifest },
             staging,
@@ -83,6 +85,7 @@ impl Lake {
             changes: Changes::default(),
             condition,
             is_broken: false,
+            has_views: false,
             _lease: lease,
         };
         if lake.manifest().format_version == 0 {
@@ -126,6 +129,9 @@ impl Lake {
             let Changes { is_edited, mut arriving, mut leaving, .. } = std::mem::take(&mut lake.changes);
             if !is_edited {
                 return Ok(());
+            }
+            if !std::mem::replace(&mut lake.has_views, true) {
+                lake.write_views()?;
             }
             // A file may have been replaced before it was ever committed.
             let live: HashSet<_> = lake.manifest().live_files().map(|file| &file.path).collect();
@@ -198,9 +204,18 @@ impl Lake {
     }
 
     fn write_json(&self, path: &str, value: &impl Serialize) -> Result<()> {
+        self.write_whole(path, |file| Ok(serde_json::to_writer(file, value)?))
+    }
+
+    /// Replaces a file in one step.
+    pub(super) fn write_whole(
+        &self,
+        path: &str,
+        write: impl FnOnce(&mut BufWriter<Sink>) -> std::io::Result<()>,
+    ) -> Result<()> {
         let (mut writer, address) =
             (BufWriter::with_capacity(64 << 10, self.staging.create()?), self.snapshot.home.address_of(path));
-        serde_json::to_writer(&mut writer, value).doing("write", &address)?;
+        write(&mut writer).doing("write", &address)?;
         writer.flush().doing("write", &address)?;
         self.snapshot.home.publish(vec![(&writer.get_ref().path, path)])
     }
@@ -210,6 +225,10 @@ impl Drop for Lake {
     fn drop(&mut self) {
         self.staging.close();
     }
+}
+
+pub(super) fn unique_name() -> String {
+    format!("r{:016x}", RandomState::new().hash_one((std::time::SystemTime::now(), std::process::id())))
 }
 
 pub(super) fn read_intents(home: &Home) -> Result<Vec<(String, Intent)>> {

@@ -92,6 +92,11 @@ impl Home {
             return self.flush_folders(files.into_iter().map(|(_, path)| path));
         };
         let upload = |(staged, path): (&StagedPath, &str)| {
+            // A worker has put it in the bucket already.
+            if let Ok(deposit) = staged.get().strip_prefix(&self.address) {
+                let deposit = deposit.to_string_lossy().replace('\\', "/");
+                return bucket.copy(&format!("{prefix}{deposit}"), &format!("{prefix}{path}"));
+            }
             let file = File::open(staged.get()).doing("read", staged.get())?;
             let size = file.metadata().doing("read", staged.get())?.len();
             bucket.upload(&format!("{prefix}{path}"), file, size)

@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex};
 
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::Table;
 use super::home::Home;
+use super::{Declaration, Table};
 use crate::error::{Error, Result};
 use crate::source::store::{Condition, Stamp};
 use crate::source::{Probe, Source};
@@ -41,6 +41,9 @@ pub struct Manifest {
     /// What the tables about the whole lake were made from, by the command that makes them.
     #[serde(default)]
     pub derived: BTreeMap<String, serde_json::Value>,
+    /// Of the custom tables, by name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub declarations: BTreeMap<String, Declaration>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -249,6 +252,9 @@ impl Manifest {
         let mut manifest = parsed.map_err(|error| damaged(&error))?;
         if let Some(stray) = manifest.path_parts().find(|part| !is_inside(part)) {
             return Err(damaged(&format!("'{stray}' leads out of the lake")));
+        }
+        for (name, declaration) in &manifest.declarations {
+            declaration.check(name).map_err(|mistake| damaged(&format!("the table '{name}': {mistake}")))?;
         }
         for (capture, number) in manifest.captures.values_mut().zip(0..) {
             capture.number = if manifest.format_version == 1 { number } else { capture.number };

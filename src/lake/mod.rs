@@ -3,6 +3,8 @@
 mod cell;
 mod changes;
 mod commit;
+mod custom;
+mod depot;
 mod home;
 mod lease;
 mod manifest;
@@ -15,14 +17,17 @@ mod staging;
 mod state_cache;
 mod table_file;
 pub mod upkeep;
+mod views;
 mod writer;
 
 pub use cell::Cell;
 pub(crate) use cell::row;
 pub use commit::Lake;
+pub use custom::Declaration;
+pub use depot::{Collector, Deposit, Depot};
 pub use manifest::{ArchiveEntry, CaptureEntry, FileEntry, HostEntry, Manifest, RejectedEntry};
-pub use pages::{Leaf, RowGroup, Texts, Values};
-pub use schema::{Column, ColumnType, Table};
+pub use pages::{Leaf, RowGroup, Texts, Values, record_batches};
+pub use schema::{BuiltIn, Column, ColumnType, Table};
 pub use snapshot::{Labels, Snapshot};
 pub use staging::{Staging, Written};
 pub use state_cache::StateCache;

@@ -11,7 +11,7 @@ use parquet::basic::Compression;
 use parquet::file::properties::EnabledStatistics;
 
 use super::table_file::properties;
-use super::{FileEntry, Snapshot, Staging, Table, Written};
+use super::{FileEntry, Snapshot, Staging, Written};
 use crate::error::{Doing, Error, Result};
 
 const ROW_GROUP_BYTES: usize = 12 << 20;
@@ -22,7 +22,7 @@ pub type Keep<'a> = &'a dyn Fn(&str, Option<&str>) -> bool;
 
 /// The files are of one table.
 pub fn rewrite(snapshot: &Snapshot, staging: &Staging, files: &[&FileEntry], keep: Option<Keep>) -> Result<Written> {
-    let table = Table::find(&files[0].table).map_err(|_| newer(snapshot, files[0], "table"))?;
+    let table = snapshot.manifest.table(&files[0].table).map_err(|_| newer(snapshot, files[0], "table"))?;
     let (schema, sink) = (table.arrow_schema(), staging.create()?);
     let path = sink.path.get().to_owned();
     let properties = properties()

@@ -3,7 +3,7 @@
 use std::sync::{Arc, LazyLock};
 
 use arrow_schema::{DataType, Field, Schema, SchemaRef, TimeUnit};
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::stages::state::Part;
 use crate::text::suggest;
@@ -18,13 +18,13 @@ static TABLES: LazyLock<Vec<Table>> = LazyLock::new(|| {
     tables
 });
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Table {
     #[serde(skip)]
     pub name: &'static str,
     /// Where it stands in lists of tables.
-    position: u32,
+    pub(super) position: u32,
     /// For a table that is about the whole lake, and so is no part of a capture or of a pipeline's choice.
     #[serde(default)]
     pub of_lake: bool,
@@ -46,7 +46,22 @@ pub struct Table {
     pub columns: Vec<Column>,
 }
 
-#[derive(Debug, Deserialize)]
+/// It travels to another process as its name.
+pub type BuiltIn = &'static Table;
+
+impl Serialize for Table {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.name.serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for BuiltIn {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Table::find(&String::deserialize(deserializer)?).map_err(serde::de::Error::custom)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Column {
     pub name: String,
@@ -57,7 +72,7 @@ pub struct Column {
     pub about: String,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum ColumnType {
     Bool,
@@ -96,6 +111,12 @@ impl Table {
         TABLES.iter().find(|table| table.name.eq_ignore_ascii_case(name.trim())).ok_or_else(hint)
     }
 
+    pub fn of_capture(name: &str) -> Result<&'static Self, String> {
+        Some(Self::find(name)?)
+            .filter(|table| table.is_of_captures())
+            .ok_or(format!("'{name}' is not a table of captures"))
+    }
+
     /// For names that are written in the code.
     pub fn named(name: &'static str) -> &'static Self {
         Self::find(name).expect("the code names only declared tables")
@@ -105,6 +126,10 @@ impl Table {
         let names = self.columns.iter().map(|column| &*column.name);
         let hint = || format!("{} has no column '{name}'; {}", self.name, suggest(name, names));
         self.columns.iter().find(|column| column.name.eq_ignore_ascii_case(name.trim())).ok_or_else(hint)
+    }
+
+    pub fn column_names(&self) -> Vec<&str> {
+        self.columns.iter().map(|column| &*column.name).collect()
     }
 
     pub fn arrow_schema(&self) -> SchemaRef {
@@ -149,7 +174,7 @@ impl ColumnType {
         }
     }
 
-    fn arrow_type(self) -> DataType {
+    pub fn arrow_type(self) -> DataType {
         let map = |values| {
             let entry =
                 vec![Field::new("key", DataType::Utf8, false), Field::new("value", values, self == Self::StringMap)];

@@ -2,14 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use arrow_array::RecordBatch;
 
 use super::home::Home;
 use super::reader::{OpenFile, Row, visit_rows};
 use super::{Cell, FileEntry, Manifest, Table};
-use crate::error::{Error, Result};
+use crate::error::{Doing, Error, Result};
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -26,6 +26,20 @@ impl Snapshot {
     pub fn open_if_any(lake: &Path) -> Result<Option<Self>> {
         let home = Home::at(lake)?;
         Ok(Manifest::read(&home)?.map(|(manifest, _)| Self { home, manifest }))
+    }
+
+    /// As any process would name it, on any machine.
+    pub fn address(&self) -> Result<PathBuf> {
+        let Home { address, bucket } = &self.home;
+        if bucket.is_some() { Ok(address.clone()) } else { std::path::absolute(address).doing("find", address) }
+    }
+
+    /// A table that the lake has files of, if only one with its schema.
+    pub fn written_table(&self, name: &str) -> Result<&'static Table> {
+        let (table, lake) = (self.manifest.table(name).map_err(Error::Usage)?, self.home.address.display());
+        let advice = "ingest with a pipeline that writes it";
+        let lacking = || Error::Failed(format!("the lake at {lake} has no table {}; {advice}", table.name));
+        self.manifest.files_of(table).next().map(|_| table).ok_or_else(lacking)
     }
 
     pub(super) fn open_file(&self, file: &FileEntry) -> Result<OpenFile> {

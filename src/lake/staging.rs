@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
+use arrow_array::RecordBatch;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::home::if_found;
@@ -27,10 +28,13 @@ struct Folder {
     held_bytes: AtomicUsize,
     /// Shows other processes that a temporary folder is in use.
     _lock: Option<File>,
+    receiver: Option<Receiver>,
 }
 
+type Receiver = Box<dyn Fn(&'static Table, RecordBatch) -> Result<()> + Send + Sync>;
+
 /// Dropping it deletes the file, unless a commit has moved it.
-pub struct StagedPath(PathBuf);
+pub struct StagedPath(pub(super) PathBuf);
 
 /// Finished rows of a table.
 #[derive(Clone)]
@@ -65,6 +69,15 @@ pub(super) struct Sink {
 }
 
 impl Staging {
+    /// With no folder: rows go to a program as they are made, and leave nothing to commit.
+    pub fn handing_over(receiver: impl Fn(&'static Table, RecordBatch) -> Result<()> + Send + Sync + 'static) -> Self {
+        Self(Arc::new(Folder { receiver: Some(Box::new(receiver)), ..Folder::default() }))
+    }
+
+    pub fn receiver(&self) -> Option<&Receiver> {
+        self.0.receiver.as_ref()
+    }
+
     /// Clears whatever an earlier writer left there.
     pub(super) fn at(path: PathBuf) -> Result<Self> {
         if_found(fs::remove_dir_all(&path)).doing("clear", &path)?;

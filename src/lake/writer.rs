@@ -1,7 +1,14 @@
 //! Writes a table row by row. Only `events` needs a faster way.
 
+use std::ops::ControlFlow;
+
+use arrow_array::RecordBatch;
+
+use super::reader::{Row, visit_rows};
 use super::staging::{Content, StagedPath};
-use super::{Cell, Column, ColumnType, Leaf, RowGroup, Staging, Table, TableFile, Texts, Values, Written};
+use super::{
+    Cell, Column, ColumnType, Leaf, RowGroup, Staging, Table, TableFile, Texts, Values, Written, record_batches,
+};
 use crate::error::{Error, Result};
 
 const ROW_GROUP_BYTES: usize = 12 << 20;
@@ -10,7 +17,7 @@ const OWN_FILE_BYTES: usize = 256 << 10;
 const ROWS_PER_SIZE_CHECK: usize = 1024;
 
 pub struct TableWriter {
-    table: &'static Table,
+    pub table: &'static Table,
     staging: Staging,
     leaves: Vec<Leaf>,
     /// Those in `leaves`.
@@ -89,10 +96,25 @@ impl TableWriter {
         }
     }
 
+    /// Each row of the batch, after the cells of `key`.
+    pub fn push_batch(&mut self, key: &[(&str, Cell)], batch: &RecordBatch) -> Result<()> {
+        let names = self.table.column_names().split_off(key.len());
+        let push = |cell: Row| {
+            let cells: Vec<_> = names.iter().enumerate().map(|(column, name)| (*name, cell(column))).collect();
+            self.push(&[key, &cells]).map(ControlFlow::Continue)
+        };
+        visit_rows(batch, &names, push).map(drop)
+    }
+
     fn write_row_group(&mut self) -> Result<()> {
-        let file = self.file.take().map_or_else(|| TableFile::create(self.table, &self.staging), Ok)?;
-        let (file, empty) = (self.file.insert(file), self.table.columns.iter().map(empty_leaf).collect());
+        let empty = self.table.columns.iter().map(empty_leaf).collect();
         let (leaves, rows) = (std::mem::replace(&mut self.leaves, empty), std::mem::take(&mut self.rows));
+        if let Some(receive) = self.staging.receiver() {
+            let mut batches = record_batches(self.table.arrow_schema(), &leaves, rows);
+            return batches.try_for_each(|batch| receive(self.table, batch.map_err(Error::bug)?));
+        }
+        let file = self.file.take().map_or_else(|| TableFile::create(self.table, &self.staging), Ok)?;
+        let file = self.file.insert(file);
         file.append(RowGroup::encode(&file.schema, leaves, rows).map_err(Error::bug)?)
     }
 
@@ -118,6 +140,9 @@ impl TableWriter {
         let (table, rows, size) = (self.table, self.rows as u64, self.size());
         if self.file.is_none() && rows == 0 {
             return Ok(None);
+        }
+        if self.staging.receiver().is_some() {
+            return self.write_row_group().map(|()| None);
         }
         if self.file.is_none() && size < OWN_FILE_BYTES {
             match self.staging.hold(std::mem::take(&mut self.leaves), size) {

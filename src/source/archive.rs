@@ -121,7 +121,7 @@ fn damaged(error: impl std::fmt::Display) -> Error {
 }
 
 #[cfg(fuzzing)]
-#[path = "../../fuzz/packed.rs"]
+#[path = "../../.fuzz/packed.rs"]
 mod fuzz;
 #[cfg(test)]
 mod tests;

@@ -56,20 +56,35 @@ pub fn hash(value: &impl Hash) -> u64 {
 
 /// With each archive's members in its place.
 pub fn discover(paths: &[PathBuf]) -> Result<(Vec<Source>, Vec<Rejection>)> {
-    let Listing { sources, mut rejections, inputs } = list(paths, &Search::default())?;
-    let mut profiles = Vec::new();
-    for source in sources {
-        let members = || match Some(source.stored()?) {
-            Some(stored) if is_archive(&stored)? => source.members(&stored, &inputs.search.layout).map(Some),
-            _ => Ok(None),
-        };
-        let is_profile = is_profile_name(&source.path.file_name().unwrap_or_default().to_string_lossy());
-        match if is_profile && source.place.host != "stdin" { Ok(None) } else { members() } {
-            Err(Error::BadInput(reason)) => rejections.push(source.reject(*reason)),
-            members => profiles.extend(members?.unwrap_or(vec![source])),
+    list(paths, &Search::default())?.with_members().map(|listing| (listing.sources, listing.rejections))
+}
+
+impl Listing {
+    /// Puts each archive's members in its place.
+    pub fn with_members(self) -> Result<Self> {
+        let (Self { sources, mut rejections, inputs }, mut profiles) = (self, Vec::new());
+        for source in sources {
+            let members = || match Some(source.stored()?) {
+                Some(stored) if is_archive(&stored)? => source.members(&stored, &inputs.search.layout).map(Some),
+                _ => Ok(None),
+            };
+            let is_profile = is_profile_name(&source.path.file_name().unwrap_or_default().to_string_lossy());
+            match if is_profile && !matches!(source.origin, Origin::Piped(_)) { Ok(None) } else { members() } {
+                Err(Error::BadInput(reason)) => rejections.push(source.reject(*reason)),
+                members => profiles.extend(members?.unwrap_or(vec![source])),
+            }
         }
+        if profiles.is_empty() && rejections.is_empty() {
+            return Err(found_nothing(&inputs.search.layout.inputs));
+        }
+        Ok(Self { sources: profiles, rejections, inputs })
     }
-    if profiles.is_empty() && rejections.is_empty() { Err(found_nothing(paths)) } else { Ok((profiles, rejections)) }
+
+    /// For a profile that a program has in memory.
+    pub fn of_bytes(data: Data, hash: u64) -> Self {
+        let source = unnamed("bytes://", "host", data, hash, &Layout::default());
+        Self { sources: vec![source], rejections: Vec::new(), inputs: Inputs::default() }
+    }
 }
 
 pub fn list(paths: &[PathBuf], search: &Search) -> Result<Listing> {
@@ -151,10 +166,15 @@ fn piped(search: &Search) -> Result<Source> {
         content.update(&buffer[..length]);
         size += length as u64;
     }
-    let (version, host) = (format!("{:016x}", content.digest()), search.piped_host.as_deref().unwrap_or("stdin"));
-    let path = format!("{PIPED}{version}/{}.xplane.pb", host.replace(['/', '\\'], "_")).into();
+    let host = search.piped_host.as_deref().unwrap_or("stdin");
+    Ok(unnamed(PIPED, host, Data::new(spool, size), content.digest(), &search.layout))
+}
+
+fn unnamed(scheme: &str, host: &str, data: Data, hash: u64, layout: &Layout) -> Source {
+    let (version, size) = (format!("{hash:016x}"), data.size);
+    let path = format!("{scheme}{version}/{}.xplane.pb", host.replace(['/', '\\'], "_")).into();
     let stamp = Stamp { size, version, modified_unix_ns: chrono::Utc::now().timestamp_nanos_opt().unwrap_or_default() };
-    Ok(Source::new(path, stamp, Origin::Piped(Data::new(spool, size)), &search.layout))
+    Source::new(path, stamp, Origin::Piped(data), layout)
 }
 
 impl Search {

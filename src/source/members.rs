@@ -20,6 +20,10 @@ fn by_name(stored: &Data) -> Result<BTreeMap<String, Member>> {
 }
 
 impl Archive {
+    pub fn unopened(file: Source) -> Self {
+        Self { file, members: OnceLock::new() }
+    }
+
     pub fn member(&self, name: &str) -> Result<Data> {
         let members = self.members.get_or_init(|| by_name(&self.file.stored()?)).as_ref().map_err(Error::clone)?;
         let member = members.get(name).ok_or_else(Error::still_changing)?;

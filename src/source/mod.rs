@@ -5,6 +5,7 @@ mod discover;
 mod layout;
 mod members;
 mod open;
+mod portable;
 mod probe;
 mod sniff;
 pub mod store;
@@ -43,8 +44,9 @@ enum Origin {
     Piped(Data),
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
 pub struct Rejection {
+    #[serde(with = "portable::any_path")]
     pub path: PathBuf,
     pub reason: BadInput,
     /// Of the file as it was when it was refused, if only a change to it can help.
@@ -73,5 +75,11 @@ impl Rejection {
     /// For a cause outside the file, so that every run tries it again.
     pub fn for_now(path: PathBuf, reason: BadInput) -> Self {
         Self { path, reason, stamp: None }
+    }
+}
+
+impl std::fmt::Display for Rejection {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "{}: {}", self.path.display(), self.reason)
     }
 }

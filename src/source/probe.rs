@@ -19,7 +19,7 @@ const MOST_KEPT_BYTES: u64 = 8 << 30;
 /// An unpacked file also holds a descriptor. Counting each as this much keeps them to 128.
 const LEAST_UNPACKED_BYTES: u64 = 64 << 20;
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, serde::Serialize, serde::Deserialize)]
 pub struct Probe {
     pub fingerprint: u64,
     pub clock: Clock,
@@ -40,6 +40,11 @@ pub struct Shelf {
 }
 
 impl Shelf {
+    /// For files that another process will read.
+    pub fn full() -> Self {
+        Self { kept_bytes: MOST_KEPT_BYTES.into(), ..Self::default() }
+    }
+
     fn takes(&self, bytes: u64) -> bool {
         self.kept_bytes.fetch_add(bytes, Relaxed) < MOST_KEPT_BYTES
     }

@@ -1,6 +1,6 @@
 //! A capture, once all its hosts are known.
 
-use crate::lake::{HostEntry, Written};
+use crate::lake::{HostEntry, Table, Written};
 use crate::stages::alignment::{Alignment, HostSteps, align};
 use crate::stages::diagnostic::Diagnostic;
 use crate::stages::quality::{self, Doubt};
@@ -10,9 +10,11 @@ use crate::stages::state::{HostState, Part};
 pub struct Host {
     pub entry: HostEntry,
     pub state: HostState,
-    /// The tables with a file per host that were written anew for it. One with no rows has no file.
-    pub new_files: Vec<(&'static str, Option<Written>)>,
+    pub new_files: NewFiles,
 }
+
+/// The tables with a file per host that were written anew for one. A table with no rows has no file.
+pub type NewFiles = Vec<(&'static Table, Option<Written>)>;
 
 pub struct Capture {
     pub root: String,

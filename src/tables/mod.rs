@@ -2,6 +2,7 @@
 
 pub mod bookkeeping;
 mod capture;
+pub mod custom;
 pub mod events;
 pub mod host_code;
 pub mod input;
@@ -14,7 +15,7 @@ pub mod steps;
 pub mod stragglers;
 pub mod timeline;
 
-pub use capture::{Capture, Host};
+pub use capture::{Capture, Host, NewFiles};
 
 use crate::lake::{Cell, HostEntry, row};
 

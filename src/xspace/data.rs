@@ -22,9 +22,13 @@ impl ReadAt for File {
 
 impl ReadAt for Vec<u8> {
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> Result<()> {
-        let bytes = self.get(offset as usize..).and_then(|rest| rest.get(..buffer.len()));
-        bytes.map(|bytes| buffer.copy_from_slice(bytes)).ok_or_else(|| Error::bug("a read past the end"))
+        copy_from(self, buffer, offset)
     }
+}
+
+pub fn copy_from(memory: &[u8], buffer: &mut [u8], offset: u64) -> Result<()> {
+    let bytes = memory.get(offset as usize..).and_then(|rest| rest.get(..buffer.len()));
+    bytes.map(|bytes| buffer.copy_from_slice(bytes)).ok_or_else(|| Error::bug("a read past the end"))
 }
 
 /// The bytes of an XSpace.

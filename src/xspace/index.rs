@@ -59,7 +59,7 @@ pub struct Chunk {
     pub first_event: u64,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Clock {
     pub start_unix_ns: Option<i64>,
     pub stop_unix_ns: Option<i64>,

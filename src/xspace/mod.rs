@@ -17,7 +17,7 @@ pub mod wire;
 
 pub use batch::{Batch, Event, EventRef, Stat, Value};
 pub use cursor::decode;
-pub use data::{Data, ReadAt};
+pub use data::{Data, ReadAt, copy_from};
 pub use dictionary::{Dictionary, EventName};
 pub use index::{Chunk, Clock, Index, Line, Plane};
 pub use merge::Merger;

@@ -1,5 +1,6 @@
 //! Tests of the `xlake` command, as a user runs it.
 
+mod api;
 mod bad_input;
 mod benchmark;
 mod captures;
@@ -14,6 +15,7 @@ mod invariance;
 mod lake;
 mod ops;
 mod pipelines;
+mod setup;
 mod show;
 mod sources;
 mod steps;

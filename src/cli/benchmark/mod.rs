@@ -96,7 +96,7 @@ pub fn run(arguments: Arguments, common: &Common) -> Result<ExitCode> {
         let mut lake = Lake::open(&common.lake, writing::on_wait)?;
         litert::store(&mut lake, &benchmarks, &labels)?;
         run.counts.captures_changed = Some(benchmarks.len() as u64);
-        writing::finish(&mut lake, run, outcome)
+        run.finish(&mut lake, outcome)
     });
     warn(&benchmarks, &failures);
     let saved = stored.and_then(|()| write_files(&arguments.results, &benchmarks));

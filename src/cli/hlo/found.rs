@@ -69,7 +69,7 @@ impl Found {
     ) -> Result<Self> {
         progress.add_to_total(sources.iter().map(|source| source.stamp.size).sum());
         let (mut programs, batch_bytes, mut is_any_read) =
-            (BTreeMap::new(), batch_bytes(runtime, &Pipeline::load("all")?), false);
+            (BTreeMap::new(), batch_bytes(runtime, Pipeline::load("all")?.batch_bytes), false);
         for source in sources {
             let read = async {
                 let data = source.open(&runtime.context("open")).await?;

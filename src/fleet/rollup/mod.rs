@@ -209,7 +209,7 @@ fn each_period(lake: &Lake, members: &Members, spec: &Spec, threads: usize) -> R
     };
     let work = || std::iter::from_fn(|| queue.lock().ok()?.next()).map(one).collect::<Result<Vec<_>>>();
     std::thread::scope(|scope| {
-        let workers: Vec<_> = (0..threads.min(members.len())).map(|_| scope.spawn(work)).collect();
+        let workers: Vec<_> = (0..threads.min(members.len())).map(|_| scope.spawn(stop::inheriting(work))).collect();
         workers.into_iter().try_fold(BTreeMap::new(), |mut all, worker| {
             all.extend(worker.join().map_err(|_| Error::bug("a thread of the rollup stopped"))??);
             Ok(all)

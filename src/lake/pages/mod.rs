@@ -2,11 +2,13 @@
 //!
 //! Its own encoders look at every value of a text, map or decimal column several times, which took most of a run.
 
+mod arrays;
 mod bits;
 mod texts;
 
 use std::cell::RefCell;
 
+pub use arrays::record_batches;
 use bytes::Bytes;
 use parquet::basic::{Compression, Encoding, Type};
 use parquet::column::page::{CompressedPage, Page, PageWriter};

@@ -71,7 +71,7 @@ pub fn migrate(lake: &mut Lake) -> Result<Migration> {
         let opened = lake.snapshot.open_file(&file)?;
         let lacks_columns =
             |table: &Table| table.columns.iter().any(|column| !opened.columns().any(|name| name == column.name));
-        Ok(Table::find(&file.table).is_ok_and(lacks_columns).then_some((owner, file)))
+        Ok(lake.manifest().table(&file.table).is_ok_and(lacks_columns).then_some((owner, file)))
     })?;
     let old = with_sizes(lake, old.into_iter().flatten().collect())?;
     let files_rewritten = old.len();

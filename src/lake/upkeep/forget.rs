@@ -48,7 +48,8 @@ pub fn forget(lake: &mut Lake, ids: &BTreeSet<String>, only: Option<&'static Tab
             capture.forgotten_tables.insert(table.name.to_owned());
             continue;
         }
-        Table::all().iter().filter(|table| !table.of_lake).for_each(|table| lake.remove_rows(id, table, None));
+        let tables: Vec<_> = lake.manifest().tables().filter(|table| !table.of_lake).collect();
+        tables.into_iter().for_each(|table| lake.remove_rows(id, table, None));
         let manifest = lake.edit_manifest();
         let Some(CaptureEntry { date, root, mut hosts, .. }) = manifest.captures.remove(id) else { continue };
         hosts.iter_mut().for_each(|host| host.tables = Default::default());

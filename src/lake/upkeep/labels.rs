@@ -5,10 +5,14 @@ use std::collections::BTreeSet;
 use crate::error::Result;
 use crate::lake::{Labels, Lake, Table, TableWriter, row};
 
+pub fn push_labels(writer: &mut TableWriter, id: &str, labels: &Labels) -> Result<()> {
+    labels.iter().try_for_each(|(key, value)| writer.push(&[&row![capture_id: id, key: key, value: value]]))
+}
+
 pub fn replace_labels(lake: &mut Lake, id: &str, labels: &Labels) -> Result<()> {
     let table = Table::named("labels");
     let mut writer = TableWriter::new(table, lake.staging.clone());
-    labels.iter().try_for_each(|(key, value)| writer.push(&[&row![capture_id: id, key: key, value: value]]))?;
+    push_labels(&mut writer, id, labels)?;
     let written = writer.finish()?;
     lake.remove_rows(id, table, None);
     written.map_or(Ok(()), |written| lake.add_rows(id, None, written))

@@ -56,7 +56,10 @@ impl MissingFiles {
         lake.remove_files(is_meant);
         for (id, table, host_id) in lost.clone() {
             // A shared file does not say which hosts it held, so the rest of the capture's rows go too.
-            Table::find(&table).into_iter().for_each(|table| lake.remove_rows(&id, table, host_id.as_deref()));
+            lake.manifest()
+                .table(&table)
+                .into_iter()
+                .for_each(|table| lake.remove_rows(&id, table, host_id.as_deref()));
             let capture = lake.edit_capture(&id);
             capture.unset_table(&table, host_id.as_deref());
             capture.labelled_with.take_if(|_| table == "labels");

@@ -10,8 +10,8 @@ mod verify;
 
 pub use compact::{compact, migrate};
 pub use forget::{Selection, forget};
-pub use labels::{edit_labels, replace_labels};
+pub use labels::{edit_labels, push_labels, replace_labels};
 pub use missing::MissingFiles;
-pub use rejections::write_rejections;
+pub use rejections::{push_rejection, write_rejections};
 pub use runs::{Counts, Run};
 pub use verify::verify;

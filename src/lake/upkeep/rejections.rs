@@ -7,17 +7,23 @@ use crate::stages::diagnostic::Kind;
 /// Writes it anew from the manifest. A forgotten capture's files are left out.
 pub fn write_rejections(lake: &mut Lake) -> Result<()> {
     let (table, manifest) = (Table::named("diagnostics"), lake.manifest());
-    let (mut writer, (kind, severity)) =
-        (TableWriter::new(table, lake.staging.clone()), Kind::Rejected.name_and_severity());
-    for (address, RejectedEntry { capture_id, host, byte_offset, message, .. }) in &manifest.rejected {
-        if !capture_id.as_ref().is_some_and(|id| manifest.forgotten.contains_key(id)) {
-            let key = row![capture_id: capture_id, host: host, host_id: Cell::Null];
-            let finding =
-                row![severity: severity, kind: kind, path: address, byte_offset: *byte_offset, message: message];
-            writer.push(&[&key, &finding])?;
+    let mut writer = TableWriter::new(table, lake.staging.clone());
+    for (address, entry) in &manifest.rejected {
+        if !entry.capture_id.as_ref().is_some_and(|id| manifest.forgotten.contains_key(id)) {
+            push_rejection(&mut writer, address, entry)?;
         }
     }
     let written = writer.finish()?;
     lake.remove_files(|file| file.table == table.name && file.captures.is_empty() && !file.is_placeholder());
     written.map_or(Ok(()), |written| lake.add_file(&today(), "rejected", written))
+}
+
+pub fn push_rejection(writer: &mut TableWriter, address: &str, entry: &RejectedEntry) -> Result<()> {
+    let (RejectedEntry { capture_id, host, byte_offset, message, .. }, (kind, severity)) =
+        (entry, Kind::Rejected.name_and_severity());
+    let key = row![capture_id: capture_id, host: host, host_id: Cell::Null];
+    writer.push(&[
+        &key,
+        &row![severity: severity, kind: kind, path: address, byte_offset: *byte_offset, message: message],
+    ])
 }

@@ -41,8 +41,16 @@ impl Run {
         }
     }
 
-    /// Commits the run's row, with whatever else the lake has waiting.
-    pub fn commit(&self, lake: &mut Lake, failure: Option<&Error>) -> Result<()> {
+    /// Commits the run's row with whatever else the lake has waiting. Wrong usage is no run.
+    pub fn finish<T>(&self, lake: &mut Lake, outcome: Result<T>) -> Result<T> {
+        if let Err(Error::Usage(_)) = outcome {
+            return outcome;
+        }
+        let committed = self.commit(lake, outcome.as_ref().err());
+        outcome.and_then(|done| committed.map(|()| done))
+    }
+
+    fn commit(&self, lake: &mut Lake, failure: Option<&Error>) -> Result<()> {
         let (mut writer, counts) = (TableWriter::new(Table::named("runs"), lake.staging.clone()), &self.counts);
         writer.push(&[&row![
             run_id: &lake.writer,

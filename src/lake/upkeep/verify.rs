@@ -9,7 +9,7 @@ use serde::Serialize;
 use crate::error::{Error, Result};
 use crate::flow::stop;
 use crate::lake::commit::read_intents;
-use crate::lake::{FileEntry, Snapshot, Table};
+use crate::lake::{FileEntry, Snapshot};
 use crate::source::store::map_concurrently;
 
 #[derive(Serialize)]
@@ -35,7 +35,7 @@ pub struct Problem {
 pub fn verify(lake: &Path) -> Result<Verdict> {
     let snapshot = Snapshot::open(lake)?;
     let (home, manifest) = (&snapshot.home, &snapshot.manifest);
-    let stored: BTreeSet<_> = home.list(Table::all().iter().map(|table| table.name).collect())?.into_iter().collect();
+    let stored: BTreeSet<_> = home.list(manifest.tables().map(|table| table.name).collect())?.into_iter().collect();
     let files: Vec<_> = manifest.live_files().collect();
     let checked = map_concurrently(files.clone(), |file| {
         stop::check()?;
@@ -78,7 +78,12 @@ fn check(snapshot: &Snapshot, file: &FileEntry) -> Result<bool> {
         let _ =
             opened.read(&names.iter().map(String::as_str).collect::<Vec<_>>(), |_| Ok(ControlFlow::Continue(())))?;
     }
-    Ok(Table::find(&file.table).iter().flat_map(|table| &table.columns).all(|column| names.contains(&column.name)))
+    Ok(snapshot
+        .manifest
+        .table(&file.table)
+        .iter()
+        .flat_map(|table| &table.columns)
+        .all(|column| names.contains(&column.name)))
 }
 
 /// A commit that is under way, or was made meanwhile, explains files that come and go.

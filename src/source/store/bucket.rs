@@ -36,7 +36,7 @@ pub struct Bucket {
 }
 
 /// What a listing says of a file or an object.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Stamp {
     pub size: u64,
     /// An object's ETag, or a file's modification time.
@@ -192,6 +192,13 @@ impl Bucket {
             upload.finish().await
         })?;
         uploaded.map(drop).map_err(|error| self.failure("write", key, error))
+    }
+
+    /// The store does it, so no byte comes here.
+    pub fn copy(&self, from: &str, to: &str) -> Result<()> {
+        let from = self.key(from)?;
+        let copied = self.request(to, async move |store, to| store.copy(&from, &to).await)?;
+        copied.map_err(|error| self.failure("write", to, error))
     }
 
     /// An object that is gone already is no error.

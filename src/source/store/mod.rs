@@ -13,6 +13,7 @@ pub use location::Location;
 pub use object::{Object, Spool};
 
 use crate::error::Result;
+use crate::flow::stop;
 
 /// Requests, or writes to a disk, that are under way at once for one piece of work.
 pub const CONCURRENCY: usize = 8;
@@ -28,8 +29,9 @@ pub fn map_concurrently<T: Send, U: Send>(items: Vec<T>, work: impl Fn(T) -> Res
     };
     let mut done = std::thread::scope(|scope| {
         // If no thread can be started, this one does it all.
-        let others: Vec<_> =
-            (1..threads).flat_map(|_| std::thread::Builder::new().spawn_scoped(scope, drain)).collect();
+        let others: Vec<_> = (1..threads)
+            .flat_map(|_| std::thread::Builder::new().spawn_scoped(scope, stop::inheriting(drain)))
+            .collect();
         let own = drain();
         let others =
             others.into_iter().map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));

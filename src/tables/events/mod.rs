@@ -5,7 +5,7 @@ mod row_group;
 
 use std::sync::Arc;
 
-pub use row_group::encode;
+pub use row_group::leaves;
 
 use crate::flow::Rows;
 use crate::stages::grouping::Nested;

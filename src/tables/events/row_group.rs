@@ -4,12 +4,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use parquet::schema::types::SchemaDescriptor;
 
 use super::PlacedEvents;
 use super::columns::{Sparse, StatMap, required};
-use crate::error::{Error, Result};
-use crate::lake::{Leaf, RowGroup, Texts, Values};
+use crate::lake::{Leaf, Texts, Values};
 use crate::xspace::{Dictionary, EventRef, Key, LineKind, Stat, Value};
 
 /// Positions among the text stats that have a column.
@@ -189,14 +187,7 @@ fn code_text(texts: &mut Texts, value: Value) -> Option<u32> {
 }
 
 /// The batches must be of one plane. `host_key` holds the capture's id, the host's name and the host's id.
-pub fn encode(schema: &SchemaDescriptor, host_key: &[String; 3], batches: Vec<Arc<PlacedEvents>>) -> Result<RowGroup> {
-    let rows = batches.iter().map(|placed| placed.steps.len()).sum();
-    let leaves = build(host_key, &batches, rows);
-    drop(batches);
-    RowGroup::encode(schema, leaves, rows).map_err(Error::bug)
-}
-
-fn build(host_key: &[String; 3], batches: &[Arc<PlacedEvents>], rows: usize) -> Vec<Leaf> {
+pub fn leaves(host_key: &[String; 3], batches: &[Arc<PlacedEvents>], rows: usize) -> Vec<Leaf> {
     let plane = batches[0].nested.batch.plane();
     let mut stats = Stats::new(&plane.dictionary, rows);
     let [mut line_names, mut names, mut display_names] = std::array::from_fn(|_| Texts::default());

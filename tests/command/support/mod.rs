@@ -104,7 +104,7 @@ impl Scratch {
 
     /// Those of every table but `runs`.
     pub fn table_files(&self) -> BTreeSet<String> {
-        self.files("lake").into_iter().filter(|path| !path.starts_with("_xlake") && !path.starts_with("runs")).collect()
+        self.files("lake").into_iter().filter(|path| path.ends_with(".parquet") && !path.starts_with("runs")).collect()
     }
 
     pub fn live_files(&self) -> BTreeSet<String> {
@@ -117,7 +117,9 @@ impl Scratch {
     /// The files in the table folders are those that the manifest lists, and nothing is left half done.
     pub fn assert_glob_is_exact(&self) {
         let is_control = |path: &String| {
-            ["_xlake/lease", "_xlake/manifest.json", "_xlake/states/"].iter().any(|own| path.starts_with(own))
+            ["_xlake/lease", "_xlake/manifest.json", "_xlake/states/", "views.sql"]
+                .iter()
+                .any(|own| path.starts_with(own))
         };
         assert_eq!(
             self.files("lake").into_iter().filter(|path| !is_control(path)).collect::<BTreeSet<_>>(),

@@ -1,0 +1,22 @@
+"""Turns TensorFlow, JAX and PyTorch/XLA profiles into tables."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from . import _native
+from ._commands import diff, ingest, rollup
+from ._duckdb import connect
+from ._errors import Error, RejectedWarning, UsageError
+from ._read import Tables, read
+
+__all__ = ["Error", "RejectedWarning", "Tables", "UsageError", "connect", "diff", "ingest", "read", "rollup"]
+__version__ = _native.VERSION
+
+if TYPE_CHECKING:
+    from . import spark as spark
+else:
+
+    def __getattr__(name: str) -> object:
+        if name != "spark":
+            raise AttributeError(f"module 'xlake' has no attribute '{name}'")
+        return import_module("xlake.spark")

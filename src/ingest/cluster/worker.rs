@@ -1,0 +1,89 @@
+//! Does one task of a run that another process leads.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::{Found, Merged, ReadHost, Setting, Task};
+use crate::error::{Error, Result};
+use crate::flow::Runtime;
+use crate::ingest::capture::{self, Finished};
+use crate::ingest::hosts::{Workplace, get_host};
+use crate::ingest::plan::CaptureJob;
+use crate::ingest::run::batch_bytes;
+use crate::lake::{Depot, HostEntry};
+use crate::source::{Layout, Probed, Shelf, Source};
+use crate::tables::NewFiles;
+
+/// It may be done any number of times, also at once.
+pub async fn perform(runtime: &Runtime, task: &str) -> Result<String> {
+    let (own, (version, task)) = (env!("CARGO_PKG_VERSION"), task.split_once(' ').unwrap_or_default());
+    if version != own {
+        return Err(Error::Failed(format!(
+            "the driver has xlake {version} and a worker has {own}; install one version"
+        )));
+    }
+    match serde_json::from_str(task).map_err(|error| Error::Failed(format!("a worker cannot start: {error}")))? {
+        Task::Probe(files) => probe(runtime, files).await,
+        Task::Hosts(setting, jobs) => read_hosts(runtime, &setting, jobs).await,
+        Task::Capture(setting, job) => merge(runtime, &setting, &job).await,
+    }
+}
+
+fn encode(answer: impl Serialize) -> Result<String> {
+    serde_json::to_string(&answer).map_err(Error::bug)
+}
+
+async fn probe(runtime: &Runtime, files: Vec<(Source, bool)>) -> Result<String> {
+    let (cx, mut answers) = (runtime.context("identify"), Vec::new());
+    for (file, is_named) in files {
+        let layout = Layout { inputs: Vec::from_iter(is_named.then(|| file.path.clone())), ..Layout::default() };
+        let (file, probed) = file.probe(&cx, Arc::new(Shelf::full()), Arc::new(layout)).await?;
+        let found = match probed {
+            Probed::Profile(probe) => Found::Profile(probe),
+            Probed::Archive(members) => Found::Archive(members.iter().filter_map(Source::as_member).collect()),
+            Probed::Rejected(rejection) => Found::Rejected(rejection),
+        };
+        answers.push((file.stamp, found));
+    }
+    encode(answers)
+}
+
+fn open(runtime: &Runtime, setting: &Setting) -> Result<(Depot, Workplace)> {
+    let (depot, batch_bytes) = (Depot::open(&setting.lake)?, batch_bytes(runtime, setting.batch_bytes));
+    let (staging, cache) = (depot.staging.clone(), Some(depot.state_cache()));
+    Ok((depot, Workplace { staging, cache, batch_bytes, ..Workplace::default() }))
+}
+
+fn deposit(depot: &mut Depot, entry: HostEntry, files: NewFiles) -> Result<ReadHost> {
+    let files = files.into_iter().map(|(table, written)| Ok((table, written.map(|rows| depot.add(rows)).transpose()?)));
+    Ok(ReadHost { entry, new_files: files.collect::<Result<_>>()? })
+}
+
+/// The answer leaves out the hosts that could not be read.
+async fn read_hosts(runtime: &Runtime, setting: &Setting, jobs: Vec<CaptureJob>) -> Result<String> {
+    let ((mut depot, workplace), cx, mut read) = (open(runtime, setting)?, runtime.context("hosts"), Vec::new());
+    for job in &jobs {
+        match (get_host(&cx, job, &job.hosts[0], &workplace).await, workplace.rejections.take().is_empty()) {
+            (Ok(Some(host)), true) => read.push(deposit(&mut depot, host.entry, host.new_files)?),
+            (Ok(_) | Err(Error::BadInput(_)), _) => {}
+            (Err(error), _) => return Err(error),
+        }
+    }
+    depot.deliver().and_then(|()| encode(read))
+}
+
+async fn merge(runtime: &Runtime, setting: &Setting, job: &CaptureJob) -> Result<String> {
+    let (mut depot, workplace) = open(runtime, setting)?;
+    let (outcome, rejections) = capture::run(runtime, job, &workplace).await;
+    let outcome = match outcome {
+        Ok(Finished { hosts, tables, report }) => {
+            let hosts =
+                hosts.into_iter().map(|(entry, files)| deposit(&mut depot, entry, files)).collect::<Result<_>>()?;
+            Ok((hosts, tables.into_iter().map(|written| depot.add(written)).collect::<Result<_>>()?, report))
+        }
+        Err(Error::BadInput(reason)) => Err(*reason),
+        Err(error) => return Err(error),
+    };
+    depot.deliver().and_then(|()| encode(Merged { outcome, rejections }))
+}

@@ -1,0 +1,127 @@
+//! Tables that a program adds. The lake keeps their declarations, so that every command can look after them.
+
+use std::collections::BTreeSet;
+use std::sync::{Mutex, PoisonError};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Column, ColumnType, Lake, Manifest, Table};
+use crate::error::{Error, Result};
+use crate::text::suggest;
+
+/// No table of any release has it, so a program's table never meets a newer one of xlake's.
+const PREFIX: &str = "custom_";
+const KEY: [&str; 3] = ["capture_id", "host", "host_id"];
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Declaration {
+    version: u32,
+    grain: String,
+    #[serde(default)]
+    about: String,
+    columns: Vec<Column>,
+}
+
+fn is_plain(name: &str) -> bool {
+    let is_allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'_';
+    name.starts_with(|first: char| first.is_ascii_lowercase()) && name.len() <= 64 && name.bytes().all(is_allowed)
+}
+
+impl Declaration {
+    pub fn parse(name: &str, source: &str) -> Result<Self> {
+        let parsed = toml::from_str::<Self>(source.trim_start_matches('\u{feff}')).map_err(|error| error.to_string());
+        let checked = parsed.and_then(|declaration| declaration.check(name).map(|()| declaration));
+        checked.map_err(|mistake| Error::Usage(format!("cannot declare the table '{name}': {mistake}")))
+    }
+
+    pub(super) fn check(&self, name: &str) -> Result<(), String> {
+        use ColumnType::{Bool, Double, Int64, String, Timestamp};
+        if !is_plain(name) || !name.starts_with(PREFIX) {
+            return Err(format!("its name must start with {PREFIX}, and have only a-z, 0-9 and _"));
+        }
+        let mut taken: BTreeSet<_> = KEY.into_iter().chain(["date"]).collect();
+        for Column { name, kind, required, .. } in &self.columns {
+            if !is_plain(name) || !taken.insert(name) {
+                return Err(format!("the column name '{name}' is taken, or has more than a-z, 0-9 and _"));
+            } else if *required || ![Bool, Int64, Double, String, Timestamp].contains(kind) {
+                return Err(format!("'{name}' must be a nullable bool, int64, double, string or timestamp"));
+            }
+        }
+        if self.columns.is_empty() { Err("it needs a column".into()) } else { Ok(()) }
+    }
+
+    /// Each distinct one is kept for the life of the process, as the built-in tables are.
+    pub fn table(&self, name: &str) -> &'static Table {
+        static KNOWN: Mutex<Vec<(Declaration, &'static Table)>> = Mutex::new(Vec::new());
+        let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, table)) = known.iter().find(|(other, table)| table.name == name && other == self) {
+            return table;
+        }
+        let key = Table::named("events").columns[..KEY.len()].iter();
+        let table = Box::leak(Box::new(Table {
+            name: name.to_owned().leak(),
+            version: self.version,
+            file_per_host: true,
+            grain: self.grain.clone(),
+            about: self.about.clone(),
+            brief: ["host"]
+                .into_iter()
+                .chain(self.columns.iter().map(|column| &*column.name))
+                .map(String::from)
+                .collect(),
+            columns: key.chain(&self.columns).cloned().collect(),
+            ..Table::default()
+        }));
+        known.push((self.clone(), table));
+        table
+    }
+}
+
+impl Table {
+    pub fn is_custom(&self) -> bool {
+        self.name.starts_with(PREFIX)
+    }
+
+    /// Of a custom table: those that its program fills.
+    pub fn own_columns(&self) -> &[Column] {
+        &self.columns[KEY.len()..]
+    }
+}
+
+impl Manifest {
+    pub fn custom_tables(&self) -> impl Iterator<Item = &'static Table> {
+        self.declarations.iter().map(|(name, declaration)| declaration.table(name))
+    }
+
+    /// xlake's own, and then the custom ones.
+    pub fn tables(&self) -> impl Iterator<Item = &'static Table> {
+        Table::all().iter().chain(self.custom_tables())
+    }
+
+    pub fn table(&self, name: &str) -> Result<&'static Table, String> {
+        let hint = || format!("there is no table '{name}'; {}", suggest(name, self.tables().map(|table| table.name)));
+        self.tables().find(|table| table.name.eq_ignore_ascii_case(name.trim())).ok_or_else(hint)
+    }
+}
+
+impl Lake {
+    /// Refuses a declaration under which the lake's files of the table would no longer read as one.
+    pub fn declare(&mut self, name: &str, new: &Declaration) -> Result<()> {
+        let old = self.manifest().declarations.get(name);
+        let refuse = |why: String| Err(Error::Usage(format!("cannot change the lake's table '{name}': {why}")));
+        if let Some(old) = old {
+            let keeps =
+                |column: &&Column| new.columns.iter().any(|new| (&new.name, new.kind) == (&column.name, column.kind));
+            if let Some(lost) = old.columns.iter().find(|column| !keeps(column)) {
+                return refuse(format!("its column '{}' must stay as it is; give the table a new name", lost.name));
+            } else if new.version < old.version.saturating_add((new.columns.len() > old.columns.len()).into()) {
+                return refuse(format!("it has version {}; raise the version", old.version));
+            }
+        }
+        if old != Some(new) {
+            self.edit_manifest().declarations.insert(name.to_owned(), new.clone());
+        }
+        Ok(())
+    }
+}

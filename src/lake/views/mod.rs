@@ -1,0 +1,64 @@
+//! `views.sql`, which makes each table a view in DuckDB.
+//!
+//! The script takes the lists of files from the manifest, so it is exact without being part of a commit.
+
+use std::fmt::Write;
+
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::{Lake, Snapshot, Table};
+use crate::error::Result;
+
+const PATH: &str = "views.sql";
+
+fn literal(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
+}
+
+/// The files are listed last, so that making the views opens none of them.
+fn script(tables: impl Iterator<Item = &'static Table>, finding: &str) -> String {
+    let views: String = tables.map(view).collect();
+    [finding, include_str!("rows.sql"), &views, include_str!("summaries.sql"), include_str!("files.sql")].join("\n")
+}
+
+fn view(Table { name, grain, about, columns, .. }: &Table) -> String {
+    let list = |item: &dyn Fn(&str, &str) -> String| {
+        let columns = columns.iter().map(|column| (&*column.name, column.kind.sql_name())).chain([("date", "DATE")]);
+        Vec::from_iter(columns.map(|(name, kind)| item(name, kind))).join(", ")
+    };
+    let (names, nulls) =
+        (list(&|name, _| format!("\"{name}\"")), list(&|name, kind| format!("NULL::{kind} AS \"{name}\"")));
+    let mut sql = format!(
+        "\nCREATE OR REPLACE TEMP VIEW {name} AS SELECT {names}\nFROM (SELECT {nulls} WHERE false\n    \
+        UNION ALL BY NAME FROM xlake_rows('{name}'));\nCOMMENT ON VIEW {name} IS {};\n",
+        literal(format!("A row is {grain}. {about}").trim_end())
+    );
+    let comments = columns.iter().map(|column| (&*column.name, &*column.about)).chain([("date", "The day, in UTC.")]);
+    for (column, about) in comments {
+        let _ = writeln!(sql, "COMMENT ON COLUMN {name}.\"{column}\" IS {};", literal(about));
+    }
+    sql
+}
+
+impl Snapshot {
+    /// For this release's tables, wherever the lake is and whichever release wrote it.
+    pub fn views(&self) -> Result<String> {
+        let folder = literal(&self.address()?.to_string_lossy());
+        Ok(script(self.manifest.tables(), &format!("SET VARIABLE xlake_folder = {folder};\n")))
+    }
+}
+
+impl Lake {
+    /// Writes it if it is missing, or if the tables or the lake's place have changed.
+    pub(super) fn write_views(&self) -> Result<()> {
+        let folder = self.snapshot.address()?.to_string_lossy().into_owned();
+        let finding = include_str!("finding.sql").replace("$MARK", &format!("{:016x}", xxh3_64(folder.as_bytes())));
+        let script = script(self.manifest().tables(), &finding.replace("$FOLDER", &literal(&folder)));
+        let is_users_own =
+            |stored: &[u8]| !stored.is_empty() && !stored.starts_with(b"-- Makes each table of this lake");
+        if self.snapshot.home.read(PATH)?.is_some_and(|(stored, _)| stored == script || is_users_own(&stored)) {
+            return Ok(());
+        }
+        self.write_whole(PATH, |file| std::io::Write::write_all(file, script.as_bytes()))
+    }
+}
