@@ -41,6 +41,8 @@ mod fleet;
 
 mod export;
 
+mod report;
+
 mod litert;
 
 mod cli;

@@ -15,6 +15,7 @@ mod manual;
 mod metrics;
 mod print;
 mod render;
+mod report;
 mod running;
 mod show;
 mod sql;
@@ -71,6 +72,8 @@ enum Command {
     Show(show::Arguments),
     /// Query a lake in DuckDB
     Sql(sql::Arguments),
+    /// Write one HTML page about a capture, a benchmark or the fleet
+    Report(report::Arguments),
     /// Convert one capture for another tool
     Export(export::Arguments),
     /// List, print, extract and draw compiled XLA programs
@@ -99,6 +102,7 @@ impl Command {
             Command::Upkeep(command) => upkeep::run(command, common),
             Command::Ingest(arguments) => ingest::run(arguments, common),
             Command::Export(arguments) => export::run(arguments, common),
+            Command::Report(arguments) => report::run(arguments, common),
             Command::Hlo(command) => hlo::run(command, common),
             Command::Benchmark(arguments) => benchmark::run(*arguments, common),
             Command::BenchmarkWorker => crate::litert::worker::serve(),

@@ -27,6 +27,7 @@ pub use custom::Declaration;
 pub use depot::{Collector, Deposit, Depot};
 pub use manifest::{ArchiveEntry, CaptureEntry, FileEntry, HostEntry, Manifest, RejectedEntry};
 pub use pages::{Leaf, RowGroup, Texts, Values, record_batches};
+pub use reader::visit_rows;
 pub use schema::{BuiltIn, Column, ColumnType, Table};
 pub use snapshot::{Labels, Snapshot};
 pub use staging::{Staging, Written};

@@ -1,5 +1,6 @@
 //! `xlake diff`
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use indicatif::HumanBytes;
@@ -12,6 +13,7 @@ use crate::cli::{Common, print};
 use crate::error::{Error, Result};
 use crate::fleet::diff::{Change, Check, Comparison, OpChange, Side, Subject, TABLES, Thresholds, Verdict};
 use crate::fleet::selection::Selection;
+use crate::report::ComparisonPage;
 
 #[derive(clap::Args)]
 #[command(after_help = "Exit status: 0 pass, 4 regression, 5 inconclusive, 1 failed, 2 wrong usage.")]
@@ -37,6 +39,9 @@ pub struct Arguments {
     /// Rows in each list; JSON has them all
     #[arg(long, value_name = "N", default_value_t = 5)]
     top: usize,
+    /// Also write the comparison as one HTML page
+    #[arg(long, value_name = "FILE", num_args = 0..=1, default_missing_value = "diff.html")]
+    html: Option<PathBuf>,
     #[command(flatten)]
     resources: Resources,
 }
@@ -66,7 +71,11 @@ pub fn run(arguments: Arguments, common: &Common) -> Result<ExitCode> {
     if thresholds.median.or(thresholds.p90).or(thresholds.period).is_none() {
         return Err(Error::Usage("every check is off; give --median, --p90 or --period a percentage".into()));
     }
-    let read = |typed: &str| {
+    if arguments.html.as_ref().is_some_and(|path| path == "-") {
+        return Err(Error::Usage("the verdict goes to standard output; give --html a file".into()));
+    }
+    let mut page = arguments.html.as_ref().map(|path| (ComparisonPage::new(), path));
+    let mut read = |typed: &str| {
         if typed.to_lowercase().ends_with(".tflite") && matches!(Selection::parse(typed), Selection::Path(_)) {
             return Err(Error::Usage(format!(
                 "{typed} is a model; run `xlake benchmark` on it, and give the id that it prints, or its labels"
@@ -74,6 +83,7 @@ pub fn run(arguments: Arguments, common: &Common) -> Result<ExitCode> {
         }
         let captures = Captures::open(Selection::parse(typed), &TABLES, &arguments.resources, common)?;
         let mut side = Side::read(typed, captures.rows(), arguments.skip_steps)?;
+        page.iter_mut().try_for_each(|(page, _)| page.add_side(captures.rows(), arguments.skip_steps))?;
         report_rejections(&captures.rejected);
         let rejected = captures.rejected.first();
         side.doubts.splice(..0, rejected.map(|first| format!("{}: {}", first.path.display(), first.reason)));
@@ -86,6 +96,9 @@ pub fn run(arguments: Arguments, common: &Common) -> Result<ExitCode> {
         return Err(Error::Usage("--period is about the steps of captures; leave it out for benchmarks".into()));
     }
     let comparison = Comparison::new(a, b, thresholds);
+    if let Some((page, path)) = page {
+        print::note(&format!("Wrote {}", print::safe(&page.finish(&comparison)?.write(path)?.to_string_lossy())));
+    }
     let printed = match arguments.format {
         format if format != Format::Json && !common.json => {
             print::result(&describe(&comparison, Document::new(format == Format::Markdown), arguments.top))

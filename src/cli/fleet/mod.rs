@@ -1,6 +1,6 @@
 //! The commands that answer questions across hosts, captures and jobs.
 
-mod captures;
+pub mod captures;
 mod diff;
 mod document;
 pub mod rollup;
