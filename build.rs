@@ -1,6 +1,11 @@
+use std::error::Error;
+use std::fs::{read_to_string, write};
 use std::path::{Path, PathBuf};
 
-fn main() -> Result<(), Box<dyn std::error::Error>> {
+use base64::prelude::{BASE64_STANDARD, Engine};
+use sha2::{Digest, Sha256};
+
+fn main() -> Result<(), Box<dyn Error>> {
     // protox compiles the messages in Rust, so that nobody needs `protoc`.
     prost_build::Config::new().compile_fds(protox::compile(files_in("proto", "proto")?, ["proto"])?)?;
     let entry = |path: &PathBuf| {
@@ -8,7 +13,27 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         format!(r#"("{name}", include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/schemas/{name}.toml"))),"#)
     };
     let entries: String = files_in("schemas", "toml")?.iter().map(entry).collect();
-    Ok(std::fs::write(Path::new(&std::env::var("OUT_DIR")?).join("schemas.rs"), format!("[{entries}]"))?)
+    let out = PathBuf::from(std::env::var("OUT_DIR")?);
+    write(out.join("schemas.rs"), format!("[{entries}]"))?;
+    Ok(write(out.join("report.html"), report_template()?)?)
+}
+
+/// All of a report but its data. Its security policy names the two scripts by their hashes, so no other can run.
+fn report_template() -> Result<String, Box<dyn Error>> {
+    let folder = Path::new("src/report/page");
+    // MathJax follows in a second element, and is of no use here.
+    let elements = plotly::Plot::offline_js_sources();
+    let library = elements.split_once('>').and_then(|(_, rest)| rest.split_once("</script>")).map(|(code, _)| code);
+    let library = library.filter(|code| code.starts_with("/**\n* plotly.js")).ok_or("the crate lacks Plotly.js")?;
+    let scripts = [files_in("src/report/page", "js")?, files_in("src/report/page/capture", "js")?].concat();
+    let script = scripts.iter().map(read_to_string).collect::<Result<String, _>>()?;
+    // A browser hashes a script after it has made its line ends alike.
+    let [library, script] = [library, &script].map(|code| code.replace("\r\n", "\n"));
+    let hashes = [&library, &script].map(|code| format!("'sha256-{}'", BASE64_STANDARD.encode(Sha256::digest(code))));
+    let style = read_to_string(folder.join("page.css"))?;
+    let parts = [("hashes", hashes.join(" ")), ("style", style), ("script", script), ("library", library)];
+    let fill = |page: String, (name, part): &(&str, String)| page.replacen(&format!("@@{name}@@"), part, 1);
+    Ok(parts.iter().fold(read_to_string(folder.join("page.html"))?, fill))
 }
 
 fn files_in(folder: &str, extension: &str) -> std::io::Result<Vec<PathBuf>> {

@@ -40,8 +40,11 @@ pub fn run(Arguments { captures, fleet, output, resources }: Arguments, common: 
         return Err(Error::Usage("a report is of one capture; name it by its files or in the lake, not both".into()));
     }
     if let Some(model) = captures.iter().find(|typed| paths > 0 && typed.to_lowercase().ends_with(".tflite")) {
-        return Err(Error::Usage(format!("{model} is a model; run `xlake benchmark` on it, and give the id that it prints")));
+        return Err(Error::Usage(format!(
+            "{model} is a model; run `xlake benchmark` on it, and give the id that it prints"
+        )));
     }
+    report::check_replaceable(&output)?;
     let opened = Captures::open_all(selections, &report::TABLES, &resources, common)?;
     let source = opened.first().ok_or_else(|| Error::bug("nothing was opened"))?;
     let (status, rows) = (report_rejections(&source.rejected), source.rows());
@@ -54,7 +57,8 @@ pub fn run(Arguments { captures, fleet, output, resources }: Arguments, common: 
             let count = print::count(rows.captures.len() as u64, "capture");
             print::note(&format!("This is {id}, the latest of {count}. Name another by its path, id or labels."));
         }
-        let page = if rows.snapshot.manifest.captures[&id].is_benchmark() { report::benchmark } else { report::capture };
+        let page =
+            if rows.snapshot.manifest.captures[&id].is_benchmark() { report::benchmark } else { report::capture };
         (page(Rows { captures: &BTreeSet::from([id.clone()]), ..rows })?, Some(id))
     };
     page.set("is_from_files", paths > 0);

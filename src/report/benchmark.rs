@@ -7,7 +7,7 @@ use crate::error::Result;
 use crate::fleet::Rows;
 use crate::lake::Cell;
 
-const MAX_RUNS: usize = 50_000;
+const MAX_RUNS: usize = 20_000;
 const MAX_OPS: usize = 2000;
 
 /// `rows` are those of one benchmark.

@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 use crate::fleet::Rows;
 use crate::fleet::diff::{Change, Comparison};
 
-const MAX_SAMPLES: usize = 50_000;
+const MAX_SAMPLES: usize = 20_000;
 const MAX_CHANGES: usize = 1000;
 /// Those of a comparison's parts that add up to a step.
 const DEVICE_PARTS: [&str; 4] = ["compute", "exposed_communication", "exposed_copies", "idle"];
@@ -74,8 +74,10 @@ fn steps(rows: Rows, skipped: usize) -> Result<Dataset> {
 /// The steady runs of each benchmark, without its first `skipped`.
 fn runs(rows: Rows, skipped: usize) -> Result<Dataset> {
     let steady = Query::of(rows, "model_runs").select("capture_id run duration_ps").is("phase", "steady");
+    // With no order asked for, rows come sorted by all their columns.
     let Dataset { sql, columns, rows: all, .. } = steady.run()?;
-    let mut runs = Vec::from_iter(all.chunk_by(|a, b| a[0] == b[0]).flat_map(|runs| runs.iter().skip(skipped).cloned()));
+    let mut runs =
+        Vec::from_iter(all.chunk_by(|a, b| a[0] == b[0]).flat_map(|runs| runs.iter().skip(skipped).cloned()));
     runs.sort_by_key(|run| int(&run[1]));
     let total = runs.len();
     runs.truncate(MAX_SAMPLES);

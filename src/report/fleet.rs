@@ -6,13 +6,13 @@ use hashbrown::HashMap;
 
 use super::Page;
 use super::query::Output::{Count, Max, Min, Sum};
-use super::query::{Dataset, Query, Test, Value, float};
+use super::query::{Dataset, Query, Test, float, int, text};
 use crate::error::{Error, Result};
 use crate::fleet::Rows;
 use crate::lake::Cell;
 
 const MAX_ROWS: usize = 2000;
-const MAX_POINTS: usize = 50_000;
+const MAX_POINTS: usize = 20_000;
 const PS_PER_HOUR: f64 = 3.6e15;
 const HOURS: &str = "profiled_compute_hours profiled_exposed_collective_hours profiled_exposed_copy_hours \
                      profiled_idle_hours profiled_unknown_hours weighted_compute_hours \
@@ -24,20 +24,25 @@ pub fn fleet(rows: Rows) -> Result<Page> {
     let (mut page, from) = (Page::new("fleet"), |table| Query::whole(rows, table));
     let span = from("fleet_captures").with("captures", Count).with("first_time", Min("start_time"));
     let span = page.add("span", span.with("last_time", Max("start_time")).with("top_weight", Max("weight")))?;
-    if span.int(0, "captures") == Some(0) {
+    let benchmarks = page.add("benchmarks", from("fleet_models").each(Sum, "benchmarks"))?;
+    let rolled_up: i128 = span.column("captures").chain(benchmarks.column("benchmarks")).filter_map(int).sum();
+    if rolled_up == 0 {
         return Err(Error::Failed("the lake has no rollup; run `xlake rollup` on it first".into()));
     }
     let hours = from("fleet_jobs").select("period_start period device_kind").each(Sum, HOURS);
     page.add("hours", hours.order("period_start device_kind"))?;
     let captures = from("fleet_captures").select("capture_id job device_kind hardware weight").run()?;
-    let rolled_up: hashbrown::HashSet<_> = captures.column("capture_id").filter_map(text).collect();
-    page.set("captures_left_out", rows.captures.iter().filter(|id| !rolled_up.contains(id.as_str())).count());
+    let kept = captures.column("capture_id").filter_map(text).filter(|id| rows.captures.contains(*id)).count();
+    page.set("is_stale", kept != captures.total || rolled_up != rows.captures.len() as i128);
     page.insert("jobs", &jobs(rows, &captures)?);
     let series = "job hardware device_count host_count start_time capture_id";
     let trends = from("fleet_captures").select(series).select("quality step_p50_ps");
     let trends = trends.when("step_p50_ps", Test::Known).when("start_time", Test::Known);
     page.add("trends", trends.order("-start_time capture_id").top(MAX_POINTS))?;
-    let shifts = from("fleet_regressions").select(series);
+    let models = from("fleet_models").select("period_start model signature settings inputs hardware labels");
+    let models = models.select("benchmarks p50_ps least_p50_ps most_p50_ps p90_ps init_ps peak_memory_bytes");
+    page.add("models", models.order("-period_start model signature settings inputs hardware labels").top(MAX_ROWS))?;
+    let shifts = from("fleet_regressions").select(series).select("period_start labels benchmark");
     let shifts = shifts.select("previous_capture_id direction before_ps after_ps change_percent is_confirmed");
     page.add("shifts", shifts.order("-start_time capture_id").top(MAX_ROWS))?;
     let hosts = from("fleet_hosts").select("host").each(Sum, "straggler_captures judged_captures straggler_cost_hours");
@@ -45,10 +50,6 @@ pub fn fleet(rows: Rows) -> Result<Page> {
     page.add("stragglers", hosts.order("-straggler_captures -straggler_cost_hours host").top(MAX_ROWS))?;
     page.add("judged", from("fleet_jobs").each(Sum, "judged_captures"))?;
     Ok(page)
-}
-
-fn text(value: &Value) -> Option<&str> {
-    if let Cell::Text(text) = value { Some(text) } else { None }
 }
 
 /// `fleet_jobs` will not do: it is by whatever labels the rollup was asked for, and a job need have none.
@@ -76,11 +77,13 @@ fn jobs(rows: Rows, captures: &Dataset) -> Result<Dataset> {
                    profiled_exposed_copy_hours profiled_idle_hours weighted_hours weighted_exposed_collective_hours \
                    weighted_exposed_copy_hours weighted_idle_hours";
     let columns: Vec<_> = columns.split_whitespace().collect();
-    let terms = ["", "coalesce(weight, 1) * "].into_iter().flat_map(|scale| parts.split(' ').map(move |part| (scale, part)));
-    let sums = terms.zip(&columns[3..]).map(|((scale, part), name)| format!(",\n  sum({scale}{part}) / 3.6e15 AS {name}"));
+    let terms =
+        ["", "coalesce(weight, 1) * "].into_iter().flat_map(|scale| parts.split(' ').map(move |part| (scale, part)));
+    let sums =
+        terms.zip(&columns[3..]).map(|((scale, part), name)| format!(",\n  sum({scale}{part}) / 3.6e15 AS {name}"));
     let sql = format!(
         "SELECT job, device_kind, hardware{}\nFROM fleet_captures JOIN device_time USING (capture_id)\nGROUP BY ALL\n\
-         ORDER BY {} DESC\nLIMIT {MAX_ROWS}",
+         ORDER BY {} DESC, job, hardware\nLIMIT {MAX_ROWS}",
         sums.collect::<String>(),
         columns[8..].join(" + "),
     );

@@ -13,4 +13,4 @@ pub use benchmark::benchmark;
 pub use capture::{TABLES, capture};
 pub use comparison::ComparisonPage;
 pub use fleet::fleet;
-pub use page::Page;
+pub use page::{Page, check_replaceable};

@@ -1,4 +1,4 @@
-//! Puts the data, the scripts and the charting library into one file.
+//! Puts a report's rows into the page that `build.rs` assembles.
 
 use std::path::{Path, PathBuf};
 
@@ -6,51 +6,26 @@ use hashbrown::HashMap;
 use serde_json::{Map, Value as Json, json};
 
 use super::query::{Dataset, Query, Value};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::export::Export;
 use crate::lake::Cell;
 
 /// A kernel's name or an op's text can run to megabytes.
-const MAX_TEXT_CHARS: usize = 600;
-
-macro_rules! assets {
-    ($($name:literal),* $(,)?) => { concat!($(include_str!(concat!("page/", $name)), "\n"),*) };
-}
-
-const TEMPLATE: &str = assets!("page.html");
-const STYLE: &str = assets!("page.css");
-const LIBRARY: &str = assets!("echarts/echarts.min.js");
-const LICENCES: &str = assets!("echarts/NOTICE", "echarts/LICENSE", "echarts/LICENSE-d3", "echarts/LICENSE-zrender");
-const SCRIPT: &str = assets!(
-    "data.js",
-    "units.js",
-    "layout.js",
-    "table.js",
-    "chart.js",
-    "spans.js",
-    "capture/verdict.js",
-    "capture/steps.js",
-    "capture/timeline.js",
-    "capture/ops.js",
-    "capture/memory.js",
-    "capture/input.js",
-    "distribution.js",
-    "benchmark.js",
-    "comparison.js",
-    "fleet.js",
-    "main.js",
-);
+const MAX_TEXT_CHARS: usize = 500;
+const TEMPLATE: &str = include_str!(concat!(env!("OUT_DIR"), "/report.html"));
 
 pub struct Page {
     /// `capture`, `benchmark`, `comparison` or `fleet`.
     pub kind: &'static str,
     facts: Map<String, Json>,
     datasets: Map<String, Json>,
+    /// One op's name is in many datasets, so they hold each text's number here.
+    texts: HashMap<String, usize>,
 }
 
 impl Page {
     pub(super) fn new(kind: &'static str) -> Self {
-        Self { kind, facts: Map::new(), datasets: Map::new() }
+        Self { kind, facts: Map::new(), datasets: Map::new(), texts: HashMap::new() }
     }
 
     /// For what the scripts need besides rows.
@@ -65,46 +40,58 @@ impl Page {
     }
 
     pub(super) fn insert(&mut self, name: &str, dataset: &Dataset) {
-        let columns: Map<_, _> = dataset.columns.iter().map(|name| (name.to_string(), encode(dataset.column(name)))).collect();
+        let column = |name: &&'static str| {
+            let is_text = dataset.column(name).any(|cell| matches!(cell, Cell::Text(_)));
+            let values: Vec<_> = dataset.column(name).map(|cell| self.encode(cell)).collect();
+            json!({ "name": name, "is_text": is_text, "values": values })
+        };
+        let columns: Vec<_> = dataset.columns.iter().map(column).collect();
         self.datasets.insert(name.into(), json!({ "sql": dataset.sql, "total": dataset.total, "columns": columns }));
     }
 
+    /// A time is in Unix milliseconds.
+    fn encode(&mut self, cell: &Value) -> Json {
+        match cell {
+            Cell::Text(text) => {
+                let next = self.texts.len();
+                json!(self.texts.entry_ref(&**text).or_insert(next))
+            }
+            Cell::Int(number) => i64::try_from(*number).map_or(json!(*number as f64), Json::from),
+            Cell::Float(number) => json!(number),
+            Cell::Bool(is_true) => json!(is_true),
+            Cell::Time(microseconds) => json!(microseconds / 1000),
+            Cell::Null | Cell::Bytes(_) | Cell::Map(_) => Json::Null,
+        }
+    }
+
     pub fn write(self, path: &Path) -> Result<PathBuf> {
-        let Self { kind, facts, datasets } = self;
-        let data = json!({ "kind": kind, "version": env!("CARGO_PKG_VERSION"), "facts": facts, "datasets": datasets });
+        let Self { kind, facts, datasets, texts } = self;
+        let mut listed = vec![String::new(); texts.len()];
+        texts.into_iter().for_each(|(text, number)| listed[number] = shortened(&text));
+        let version = env!("CARGO_PKG_VERSION");
+        let data = json!({ "kind": kind, "version": version, "facts": facts, "texts": listed, "datasets": datasets });
         // With no `<`, no text from a profile can end the element that holds it.
         let data = data.to_string().replace('<', "\\u003c");
-        let licences = LICENCES.replace('&', "&amp;").replace('<', "&lt;");
-        let pieces = TEMPLATE.split("@@").map(|piece| match piece {
-            "style" => STYLE,
-            "licences" => &licences,
-            "data" => &data,
-            "library" => LIBRARY,
-            "script" => SCRIPT,
-            markup => markup,
-        });
-        Export::write(path, false, pieces)
+        let (before, after) = TEMPLATE.split_once("@@data@@").ok_or_else(|| Error::bug("the page has no slot"))?;
+        Export::write(path, false, [before, &data, after])
     }
 }
 
-/// A column of text lists each text once, and then their positions. A time is in Unix milliseconds.
-fn encode<'a>(column: impl Iterator<Item = &'a Value>) -> Json {
-    let (mut texts, mut positions) = (Vec::new(), HashMap::new());
-    let value = |cell: &'a Value| match cell {
-        Cell::Text(text) => json!(positions.entry(text).or_insert_with(|| {
-            texts.push(shortened(text));
-            texts.len() - 1
-        })),
-        Cell::Int(number) => i64::try_from(*number).map_or(json!(*number as f64), Json::from),
-        Cell::Float(number) => json!(number),
-        Cell::Bool(is_true) => json!(is_true),
-        Cell::Time(microseconds) => json!(microseconds / 1000),
-        Cell::Null | Cell::Bytes(_) | Cell::Map(_) => Json::Null,
-    };
-    let values: Vec<_> = column.map(value).collect();
-    if texts.is_empty() { json!({ "values": values }) } else { json!({ "values": values, "texts": texts }) }
+/// A slip of the hand, as in `-o logs/*.xplane.pb`, must not cost a capture.
+pub fn check_replaceable(path: &Path) -> Result<()> {
+    let is_page = path.file_name().is_some_and(|name| name.to_string_lossy().to_lowercase().contains(".htm"));
+    let is_output = path == "-" || path.starts_with("/dev");
+    if !is_page && !is_output && path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0) {
+        return Err(Error::Usage(format!("{} exists, and is not a page; name a .html file", path.display())));
+    }
+    Ok(())
 }
 
+/// The middle goes, since names differ at both ends.
 pub(super) fn shortened(text: &str) -> String {
-    text.char_indices().nth(MAX_TEXT_CHARS).map_or(text.to_owned(), |(end, _)| format!("{}…", &text[..end]))
+    let half = MAX_TEXT_CHARS / 2;
+    match text.char_indices().nth(half).zip(text.char_indices().nth_back(half - 1)) {
+        Some(((head, _), (tail, _))) if head < tail => format!("{}…{}", &text[..head], &text[tail..]),
+        _ => text.to_owned(),
+    }
 }

@@ -54,6 +54,8 @@ pub enum Test {
     Is(Value),
     In(Vec<Value>),
     Known,
+    /// Whether it starts with this text, or does not.
+    Starts(&'static str, bool),
     Above(i128),
     Below(i128),
     /// For a start: with the duration in this column, it ends after the time.
@@ -82,6 +84,10 @@ fn position(mut names: impl Iterator<Item = Name>, name: Name) -> usize {
 
 pub fn int(value: &Value) -> Option<i128> {
     if let Cell::Int(number) = value { Some(*number) } else { None }
+}
+
+pub fn text(value: &Value) -> Option<&str> {
+    if let Cell::Text(text) = value { Some(text) } else { None }
 }
 
 pub fn float(value: &Value) -> Option<f64> {
@@ -172,6 +178,7 @@ impl Test {
             Self::In(values) if values.len() == 1 => format!("{of} = {}", literal(&values[0])),
             Self::In(values) => format!("{of} IN ({})", Vec::from_iter(values.iter().map(literal)).join(", ")),
             Self::Known => format!("{of} IS NOT NULL"),
+            Self::Starts(start, does) => format!("{}starts_with({of}, '{start}')", if *does { "" } else { "NOT " }),
             Self::Above(bound) => format!("{of} > {bound}"),
             Self::Below(bound) => format!("{of} < {bound}"),
             Self::EndsAfter(duration, time) => format!("{of} + {duration} > {time}"),
@@ -188,7 +195,11 @@ fn literal(value: &Value) -> String {
 
 /// Some of the tables' columns are named as keywords of SQL.
 fn quoted(name: Name) -> String {
-    if ["count", "level", "path", "source", "value"].contains(&name) { format!("\"{name}\"") } else { name.into() }
+    if ["count", "level", "path", "position", "source", "value"].contains(&name) {
+        format!("\"{name}\"")
+    } else {
+        name.into()
+    }
 }
 
 impl Display for Output {

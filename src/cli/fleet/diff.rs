@@ -13,7 +13,7 @@ use crate::cli::{Common, print};
 use crate::error::{Error, Result};
 use crate::fleet::diff::{Change, Check, Comparison, OpChange, Side, Subject, TABLES, Thresholds, Verdict};
 use crate::fleet::selection::Selection;
-use crate::report::ComparisonPage;
+use crate::report::{self, ComparisonPage};
 
 #[derive(clap::Args)]
 #[command(after_help = "Exit status: 0 pass, 4 regression, 5 inconclusive, 1 failed, 2 wrong usage.")]
@@ -74,6 +74,7 @@ pub fn run(arguments: Arguments, common: &Common) -> Result<ExitCode> {
     if arguments.html.as_ref().is_some_and(|path| path == "-") {
         return Err(Error::Usage("the verdict goes to standard output; give --html a file".into()));
     }
+    arguments.html.as_deref().map(report::check_replaceable).transpose()?;
     let mut page = arguments.html.as_ref().map(|path| (ComparisonPage::new(), path));
     let mut read = |typed: &str| {
         if typed.to_lowercase().ends_with(".tflite") && matches!(Selection::parse(typed), Selection::Path(_)) {

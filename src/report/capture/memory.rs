@@ -15,14 +15,17 @@ pub fn add(page: &mut Page, rows: Rows) -> Result<()> {
     let allocators = from("memory_allocators").select("host host_id allocator peak_bytes peak_ps capacity_bytes");
     let allocators = page.add("allocators", allocators.order("-peak_bytes host_id allocator").top(MAX_SHOWN))?;
     for at in 0..allocators.rows.len() {
-        let own = |table| from(table).is("host_id", allocators.get(at, "host_id")).is("allocator", allocators.get(at, "allocator"));
+        let own = |table| {
+            from(table).is("host_id", allocators.get(at, "host_id")).is("allocator", allocators.get(at, "allocator"))
+        };
         page.add(&format!("allocator_levels_{at}"), levels(own("memory_timeline"), "time_ps")?)?;
         let live = own("memory_allocations").select("kind op data_type shape").each(Sum, "count total_bytes");
         page.add(&format!("allocator_live_{at}"), live.order("-total_bytes kind op data_type shape").top(MAX_LISTED))?;
     }
     let programs = from("hlo_modules").select("program_name program_id program_fingerprint peak_memory_bytes");
     let programs = programs.select("peak_point peak_hlo_op").when("peak_memory_bytes", Test::Above(0));
-    let programs = page.add("programs", programs.order("-peak_memory_bytes program_id program_fingerprint").top(MAX_SHOWN))?;
+    let programs =
+        page.add("programs", programs.order("-peak_memory_bytes program_id program_fingerprint").top(MAX_SHOWN))?;
     for at in 0..programs.rows.len() {
         let own = |table| {
             let keys = ["program_id", "program_fingerprint"].into_iter();

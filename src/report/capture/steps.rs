@@ -1,17 +1,18 @@
 //! Where the time goes: by step, by host, by device, and within one step.
 
 use super::{MAX_LISTED, bucket_width};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::fleet::Rows;
 use crate::report::Page;
 use crate::report::query::Output::{self, Bucket, Count, Either, Max, Mean, Min, Sum};
-use crate::report::query::{Dataset, Query, Test, int};
+use crate::report::query::{Query, Test, int};
 
 const MAX_BARS: usize = 200;
 const MAX_CELLS: usize = 16_000;
 /// Past this, charts show hosts.
 const MAX_DEVICES: usize = 32;
-const MAX_EVENTS: usize = 20_000;
+/// Of the devices, and as many of the host, so that neither crowds the other out.
+const MAX_EVENTS: usize = 15_000;
 const PARTS: &str = "device_compute_ps collective_ps input_wait_ps host_to_device_ps device_to_host_ps \
                      device_to_device_ps host_copy_ps kernel_launch_ps host_compute_ps idle_ps";
 
@@ -24,7 +25,7 @@ struct UsedSteps<'a> {
 
 impl<'a> UsedSteps<'a> {
     fn find(rows: Rows<'a>) -> Result<Self> {
-        let any = |used: Self| Ok::<_, crate::error::Error>(used.of("steps").select("step").top(1).run()?.total > 0);
+        let any = |used: Self| Ok::<_, Error>(used.of("steps").select("step").top(1).run()?.total > 0);
         let are_aligned = any(Self { rows, are_aligned: true, are_complete: false })?;
         Ok(Self { rows, are_aligned, are_complete: any(Self { rows, are_aligned, are_complete: true })? })
     }
@@ -58,7 +59,7 @@ pub fn add(page: &mut Page, rows: Rows) -> Result<()> {
 }
 
 fn add_heat_map(page: &mut Page, used: &UsedSteps) -> Result<()> {
-    let count = |table, keys| Ok::<_, crate::error::Error>(used.of(table).select(keys).with("steps", Count).run()?.total);
+    let count = |table, keys| Ok::<_, Error>(used.of(table).select(keys).with("steps", Count).run()?.total);
     let (hosts, devices) = (count("steps", "host_id")?, count("device_steps", "host_id device")?);
     let (table, keys, row_count) = match devices {
         0 | 1 => ("steps", "host host_id", hosts),
@@ -78,7 +79,8 @@ fn add_devices(page: &mut Page, rows: Rows) -> Result<()> {
     let by = |keys| Query::of(rows, "device_time").select(keys).each(Sum, parts).order(keys).run();
     let devices = by("host host_id device")?;
     page.insert("device_time", &if devices.total > MAX_DEVICES { by("host host_id")? } else { devices });
-    let gaps = Query::of(rows, "device_gaps").select("duration_ps host device start_ps op_before op_after host_activity");
+    let gaps =
+        Query::of(rows, "device_gaps").select("duration_ps host device start_ps op_before op_after host_activity");
     page.add("gaps", gaps.order("-duration_ps host device start_ps").top(MAX_LISTED)).map(drop)
 }
 
@@ -90,7 +92,7 @@ fn add_timeline(page: &mut Page, used: &UsedSteps) -> Result<()> {
         let at = all.total.saturating_sub(1) / 2;
         steps.is("host_id", all.get(at, "host_id")).is("step", all.get(at, "step")).run()
     };
-    let mut chosen: Dataset = median(steps.clone().when("device_count", Test::Above(0)))?;
+    let mut chosen = median(steps.clone().when("device_count", Test::Above(0)))?;
     if chosen.rows.is_empty() {
         chosen = median(steps)?;
     }
@@ -107,5 +109,8 @@ fn add_timeline(page: &mut Page, used: &UsedSteps) -> Result<()> {
         events = events.is("host_id", chosen.get(0, "host_id")).when("start_ps", Test::Known);
     }
     page.insert("timeline_window", &chosen);
-    page.add("timeline", events.order("-duration_ps event_id").top(MAX_EVENTS)).map(drop)
+    [("device_events", true), ("host_events", false)].into_iter().try_for_each(|(name, is_of_device)| {
+        let events = events.clone().when("plane", Test::Starts("/device:", is_of_device));
+        page.add(name, events.order("-duration_ps event_id").top(MAX_EVENTS)).map(drop)
+    })
 }

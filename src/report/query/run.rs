@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 
 use hashbrown::HashMap;
 
-use super::{Dataset, Name, Output, Query, Test, Value, float, int};
+use super::{Dataset, Name, Output, Query, Test, Value, float, int, text};
 use crate::error::Result;
 use crate::flow::stop;
 use crate::lake::{Cell, visit_rows};
@@ -40,12 +40,18 @@ impl Query<'_> {
         }
         rows.sort_by(|a, b| self.compare(a, b));
         rows.truncate(self.limit.unwrap_or(usize::MAX));
-        Ok(Dataset { sql: self.to_string(), columns: self.outputs.iter().map(|(name, _)| *name).collect(), rows, total })
+        Ok(Dataset {
+            sql: self.to_string(),
+            columns: self.outputs.iter().map(|(name, _)| *name).collect(),
+            rows,
+            total,
+        })
     }
 
     fn scan(&self, mut visit: impl FnMut(Row)) -> Result<()> {
         let tested = self.filters.iter().flat_map(|(name, test)| [Some(*name), test.other_column()]);
-        let columns: Vec<_> = self.outputs.iter().flat_map(|(_, output)| output.columns()).chain(tested).flatten().collect();
+        let columns: Vec<_> =
+            self.outputs.iter().flat_map(|(_, output)| output.columns()).chain(tested).flatten().collect();
         debug_assert!(columns.iter().all(|name| self.table.column(name).is_ok()), "{self}");
         let host = self.filters.iter().find_map(|filter| match filter {
             ("host_id", Test::Is(Cell::Text(id))) => Some(id),
@@ -77,7 +83,9 @@ impl Query<'_> {
         let outputs = || self.outputs.iter().map(|(_, output)| *output);
         let start = |value: &dyn Fn(Output) -> Value| Group {
             count: 0,
-            values: outputs().map(|output| (if output.is_aggregate() { Cell::Null } else { value(output) }, Cell::Null)).collect(),
+            values: outputs()
+                .map(|output| (if output.is_aggregate() { Cell::Null } else { value(output) }, Cell::Null))
+                .collect(),
         };
         self.scan(|row| {
             key.clear();
@@ -88,7 +96,10 @@ impl Query<'_> {
             }
             let group = &mut groups[number];
             group.count += 1;
-            outputs().zip(&mut group.values).filter(|(output, _)| output.is_aggregate()).for_each(|(output, state)| output.fold(state, row));
+            outputs()
+                .zip(&mut group.values)
+                .filter(|(output, _)| output.is_aggregate())
+                .for_each(|(output, state)| output.fold(state, row));
         })?;
         // As in SQL, aggregates with nothing to group by give one row, even of no rows.
         if groups.is_empty() && outputs().all(Output::is_aggregate) {
@@ -137,7 +148,12 @@ impl Output {
         match self {
             Self::Count => [None, None],
             Self::Either(first, second) | Self::Last(first, second) => [Some(first), Some(second)],
-            Self::Column(name) | Self::Bucket(name, _) | Self::Sum(name) | Self::Mean(name) | Self::Min(name) | Self::Max(name) => [Some(name), None],
+            Self::Column(name)
+            | Self::Bucket(name, _)
+            | Self::Sum(name)
+            | Self::Mean(name)
+            | Self::Min(name)
+            | Self::Max(name) => [Some(name), None],
         }
     }
 
@@ -187,9 +203,12 @@ impl Test {
             Self::Is(wanted) => value == *wanted,
             Self::In(wanted) => wanted.contains(&value),
             Self::Known => value != Cell::Null,
+            Self::Starts(start, does) => text(&value).is_some_and(|text| text.starts_with(start) == *does),
             Self::Above(bound) => against(*bound) == Some(Ordering::Greater),
             Self::Below(bound) => against(*bound) == Some(Ordering::Less),
-            Self::EndsAfter(duration, time) => against(time - int(&row(duration)).unwrap_or(0)) == Some(Ordering::Greater),
+            Self::EndsAfter(duration, time) => {
+                against(time - int(&row(duration)).unwrap_or(0)) == Some(Ordering::Greater)
+            }
         }
     }
 }
