@@ -1,0 +1,90 @@
+// What a capture comes to, in plain words.
+
+/** Each has its column in `overview`, a name, a colour, and its columns in `steps`. */
+const STEP_PARTS = [
+  ["device_compute_percent", "Device compute", "blue", ["device_compute_ps"]],
+  ["host_compute_percent", "Host compute", "sky", ["host_compute_ps"]],
+  ["collective_percent", "Collectives", "orange", ["collective_ps"]],
+  ["input_percent", "Input", "red", ["input_wait_ps", "host_to_device_ps"]],
+  ["output_percent", "Output", "purple", ["device_to_host_ps"]],
+  ["copy_percent", "Other copies", "green", ["device_to_device_ps", "host_copy_ps"]],
+  ["kernel_launch_percent", "Kernel launch", "yellow", ["kernel_launch_ps"]],
+  ["idle_percent", "Idle", "grey", ["idle_ps"]],
+];
+
+/** Each has its name, its column in `overview`, and what that share of the time is. */
+const BOTTLENECKS = {
+  input: ["input", "input_percent", "of it waits for data"],
+  output: ["output", "output_percent", "of it copies results to the host"],
+  collectives: ["communication", "collective_percent", "of it is in collectives that no computation hides"],
+  copies: ["copying", "copy_percent", "of it waits for copies"],
+  kernel_launch: ["launching kernels", "kernel_launch_percent", "of it passes while the host prepares work"],
+  idle: ["idle time", "idle_percent", "of it has no recorded work"],
+  between_steps: ["the wait between steps", "between_steps_percent", "of the time is in no step"],
+  device_compute: ["computing on the devices", "device_compute_percent", "of it goes to that"],
+  host_compute: ["computing on the host", "host_compute_percent", "of it goes to that"],
+};
+
+const QUALITIES = {
+  good: ["good", "Yes", "Nothing was lost, and nothing looks doubtful."],
+  doubtful: ["warning", "With care", "No data was lost, but something may mislead."],
+  incomplete: ["bad", "No", "Some of what ran is missing, so totals are too low."],
+};
+
+function headline(capture, overview) {
+  if (capture.event_count === 0) return "This capture recorded no events.";
+  if (!overview) return "This capture was ingested without its overview, so it has no verdict.";
+  if (!isKnown(overview.step_p50_ps)) return "This capture has no complete steps, so it has no step time and no bottleneck.";
+  const [name, key, meaning] = BOTTLENECKS[overview.bottleneck] ?? [];
+  const cause = name ? `The main bottleneck is ${name}: ${percent(overview[key])} ${meaning}.` : "The steps cannot be trusted to show a bottleneck.";
+  return `A step takes ${time(overview.step_p50_ps)}. ${cause}`;
+}
+
+function timeShares(overview) {
+  const parts = descendingBy(STEP_PARTS.filter(([key]) => overview[key] >= 0.05), ([key]) => overview[key]);
+  const pieces = parts.map(([key, name, tint]) => {
+    const piece = withProperties(swatch(tint), { title: `${name}: ${percent(overview[key])}` });
+    piece.style.flexGrow = overview[key];
+    return piece;
+  });
+  const legend = parts.map(([key, name, tint]) => element("span", swatch(tint), `${name} `, element("b", percent(overview[key]))));
+  return parts.length > 0 && [element("h3", "Where a step's time goes"), element("div.shares", pieces), element("p.legend", legend)];
+}
+
+function captureVerdict(capture, overview) {
+  const [advice, diagnostics, verdict] = ["recommendations", "diagnostics", "straggler_verdict"].map(dataset);
+  const straggling = verdict.rows.filter((row) => row.verdict === "straggler");
+  const tries = [
+    ...straggling.map((row) => [badge("bad", "straggler"), row.message]),
+    ...advice.rows.map((row) => [badge(row.level === "high" ? "bad" : "warning", row.level), row.message]),
+  ];
+  const nothing = BOTTLENECKS[overview?.bottleneck]
+    ? "Nothing stands out. To go faster, start with the widest ops of the op profile."
+    : "Record several whole steps, each marked with jax.profiler.StepTraceAnnotation or tf.profiler.experimental.Trace.";
+  const tones = { error: "bad", warning: "warning", info: "plain" };
+  const doubts = [
+    ...facts.rejected.map(({ path, reason }) => [badge("bad", "rejected"), `${path}: ${reason}`]),
+    ...diagnostics.rows.map((row) => [badge(tones[row.severity], row.severity), sentence(row.message), row.reports > 1 && ` (${row.reports - 1} more like it)`]),
+  ];
+  const [tone, answer, meaning] = QUALITIES[capture.quality];
+  return [
+    element("p.headline", headline(capture, overview)),
+    overview && [
+      tiles(
+        ["Median step", time(overview.step_p50_ps), `of ${counted(overview.step_count, "step")}`],
+        ["90th percentile", time(overview.step_p90_ps), "1 step in 10 is slower"],
+        ["Start to start", time(overview.period_p50_ps), `${percent(overview.between_steps_percent)} is between steps`],
+        ["Devices busy", percent(overview.device_busy_percent), "computing or in collectives"],
+        ["Compute used", percent(overview.flops_utilization_percent), "of peak FLOP/s"],
+        ["Bandwidth used", percent(overview.hbm_utilization_percent), "of the memory's peak"],
+      ),
+      timeShares(overview),
+    ],
+    element(
+      "div.columns",
+      element("div", element("h3", "What to try"), bullets(tries) || element("p", nothing)),
+      element("div", element("h3", "Can the capture be trusted?"), element("p", badge(tone, answer), meaning), bullets(doubts)),
+    ),
+    sources(dataset("overview"), advice, verdict, diagnostics, dataset("capture")),
+  ];
+}
