@@ -16,6 +16,7 @@ mod lake;
 mod ops;
 mod pipelines;
 mod setup;
+mod report;
 mod show;
 mod sources;
 mod steps;

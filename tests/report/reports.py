@@ -1,0 +1,116 @@
+"""Makes reports, and reads them as a user does."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from functools import cached_property
+from pathlib import Path
+
+import duckdb
+import pytest
+
+XLAKE = Path(os.environ["XLAKE"]).resolve()
+HOSTILE = "</script><img src=x onerror=alert(1)>"
+SIZES = {"ps": 1, "ns": 1e3, "µs": 1e6, "ms": 1e9, "s": 1e12, "min": 6e13, "h": 3.6e15, "%": 1, "": 1}
+SIZES |= {"B": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
+
+
+class Lake:
+    def __init__(self, folder):
+        self.folder, self.reports = folder, {}
+
+    def run(self, *arguments, statuses=(0,)):
+        # LiteRT is found through the Python on the PATH.
+        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+        done = subprocess.run(
+            [XLAKE, *arguments], cwd=self.folder, env=os.environ | {"PATH": path}, capture_output=True, text=True
+        )
+        assert done.returncode in statuses, done.stderr
+
+    def benchmark(self, model, *flags):
+        self.run("benchmark", model, "--num_runs=250", "--min_secs=0", "--warmup_min_secs=0", *flags)
+
+    def report(self, *arguments):
+        if arguments not in self.reports:
+            path = self.reports[arguments] = self.folder / f"{len(self.reports)}.html"
+            if arguments[0] == "diff":
+                self.run(*arguments, "--html", path, statuses=(0, 4, 5))
+            else:
+                self.run("report", *arguments, "-o", path)
+        return self.reports[arguments]
+
+    @cached_property
+    def db(self):
+        db = duckdb.connect()
+        for table in {file.parent.parent for file in self.folder.glob("lake/*/*/*.parquet")}:
+            db.execute(f"CREATE VIEW {table.name} AS FROM '{table}/**/*.parquet'")
+        return db
+
+    def rows(self, query, job=None):
+        """`OF_JOB` in the query stands for the condition that a row is of that job."""
+        of_job = f"capture_id IN (SELECT capture_id FROM labels WHERE key = 'job' AND value = '{job}')"
+        return self.db.sql(query.replace("OF_JOB", of_job)).fetchall()
+
+
+def datasets(path):
+    """Each dataset's name, SQL, row count before the cut, and rows."""
+    data = json.loads(re.search(r'<script id="data" type="application/json">([^<]*)</script>', path.read_text())[1])
+
+    def values(column):
+        return [data["texts"][at] if column["is_text"] and at is not None else at for at in column["values"]]
+
+    for name, dataset in data["datasets"].items():
+        columns = {column["name"]: values(column) for column in dataset["columns"]}
+        yield name, dataset["sql"], dataset["total"], columns
+
+
+def settle(page):
+    page.wait_for_selector("body[aria-busy=false]")
+    return page
+
+
+def shown(text):
+    """What a figure such as `1.25 ms` may stand for, in picoseconds or bytes."""
+    digits, fraction, unit = re.fullmatch(r"\+?(−?[\d,]+(\.\d+)?) ?(\S*)", text).groups()
+    value = float(digits.replace(",", "").replace("−", "-")) * SIZES[unit]
+    return pytest.approx(value, abs=0.0501) if unit == "%" else pytest.approx(value, rel=0.0051)
+
+
+def tile(page, title):
+    return shown(page.locator(".tile", has=page.get_by_text(title, exact=True)).locator(".figure").inner_text())
+
+
+def cells(section, title):
+    """One column of the section's first table."""
+    table = section.locator("table").first
+    position = table.locator("th").all_text_contents().index(title) + 1
+    return table.locator(f"td:nth-child({position})").all_text_contents()
+
+
+def traces(section, axis, chart=0):
+    """What a chart draws along an axis, by the names of its traces, in picoseconds or bytes."""
+    script = (
+        "(node, axis) => [node.layout[axis + 'axis'].ticksuffix ?? '', node.data.map((one) => [one.name, one[axis]])]"
+    )
+    unit, drawn = section.locator(".js-plotly-plot").nth(chart).evaluate(script, axis)
+    return {name: [value * SIZES[unit.strip()] for value in values] for name, values in drawn}
+
+
+def try_everything(page):
+    """Makes every choice of every list, and opens the SQL of each. Gives that SQL by dataset, and all the text."""
+    sql, texts = {}, []
+    for section in page.locator("section").all():
+        select = section.locator("select")
+        for at in range(select.locator("option").count() or 1):
+            if at:
+                select.select_option(index=at)
+            section.evaluate("(node) => node.querySelectorAll('details').forEach((one) => (one.open = true))")
+            page.wait_for_function("() => !document.querySelector('.sources[open] > summary:only-child')")
+            settle(page)
+            sql |= section.locator("pre").evaluate_all("(all) => all.map((one) => [one.dataset.name, one.textContent])")
+            texts.append(section.inner_text())
+    text = "\n".join(texts)
+    assert not re.findall(r".*\b(?:NaN|undefined|Infinity|\[object)\b.*", text)
+    return sql, text
