@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import sync_playwright
 from pod import Plane, Pod
-from report import QUIET
 from reports import HOSTILE, Lake, settle
+
+from report import QUIET
 
 SHARED = Path(os.environ["XLAKE_SHARED"]).resolve()
 
@@ -34,12 +35,12 @@ def fleet(tmp_path_factory):
         Pod(day=day, hosts=2, compute_ms=24 if day >= 6 else 20).write(lake.folder / f"logs/llama/{day}")
         Pod(day=day, slow_host=None if day % 3 else 2).write(lake.folder / f"logs/vision/{day}")
     lake.run("ingest", "logs", "--pipeline", "tools", "--label-pattern", r"logs/(?<job>\w+)/(?<day>\d+)/")
-    lake.run("label", "job=llama", "--set", "weight=30")
+    lake.run("label", "--label", "job=llama", "weight=30")
     for name in ["float", "int8"]:
         lake.benchmark(SHARED / f"models/resnet8-{name}.tflite", "--enable_op_profiling", "--label", f"model={name}")
     lake.benchmark(
         SHARED / "models/three-signatures.tflite",
-        "--perf_options_list=num_threads",
+        "--perf_options_list=cpu",
         "--label",
         "model=sweep",
         "--signature_to_run_for=add",

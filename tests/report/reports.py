@@ -25,7 +25,12 @@ class Lake:
         # LiteRT is found through the Python on the PATH.
         path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
         done = subprocess.run(
-            [XLAKE, *arguments], cwd=self.folder, env=os.environ | {"PATH": path}, capture_output=True, text=True
+            [XLAKE, *arguments],
+            cwd=self.folder,
+            env=os.environ | {"PATH": path},
+            capture_output=True,
+            check=False,
+            text=True,
         )
         assert done.returncode in statuses, done.stderr
 
@@ -73,7 +78,7 @@ def settle(page):
 
 def shown(text):
     """What a figure such as `1.25 ms` may stand for, in picoseconds or bytes."""
-    digits, fraction, unit = re.fullmatch(r"\+?(−?[\d,]+(\.\d+)?) ?(\S*)", text).groups()
+    digits, unit = re.fullmatch(r"\+?(−?[\d,]+(?:\.\d+)?) ?(\S*)", text).groups()
     value = float(digits.replace(",", "").replace("−", "-")) * SIZES[unit]
     return pytest.approx(value, abs=0.0501) if unit == "%" else pytest.approx(value, rel=0.0051)
 

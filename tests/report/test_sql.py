@@ -2,12 +2,15 @@
 
 import re
 from datetime import UTC, datetime
+from decimal import Decimal
 
 import pytest
 from reports import datasets
 
 
 def as_held(value):
+    if isinstance(value, Decimal):
+        return int(value)
     if isinstance(value, datetime):
         return int(value.replace(tzinfo=value.tzinfo or UTC).timestamp() * 1000)
     return f"{value[:250]}…{value[-250:]}" if isinstance(value, str) and len(value) > 500 else value
@@ -19,6 +22,10 @@ def in_order(rows):
     )
 
 
+def agree(ours, theirs, slack):
+    return ours == theirs or isinstance(theirs, float) and ours == pytest.approx(theirs, rel=1e-9, abs=slack)
+
+
 def check(lake, *arguments):
     """Gives the names of the datasets that have rows."""
     filled = set()
@@ -28,13 +35,12 @@ def check(lake, *arguments):
         result = lake.db.sql(sql).to_arrow_table()
         assert result.column_names == list(columns), where
         given = [tuple(as_held(value) for value in row.values()) for row in result.to_pylist()]
-        given = [tuple(float(value) if type(value).__name__ == "Decimal" else value for value in row) for row in given]
         assert len(given) == len(held), where
         assert len(lake.db.sql(re.sub(r"\nLIMIT \d+$", "", sql))) == total, where
         # A comparison rounds to whole picoseconds.
         slack = 1 if "step_ps" in columns else 0
         for ours, theirs in zip(in_order(held), in_order(given), strict=True):
-            assert ours == theirs or ours == pytest.approx(theirs, rel=1e-9, abs=slack), where
+            assert all(agree(*pair, slack) for pair in zip(ours, theirs, strict=True)), (ours, theirs, where)
         filled.update([name] if held else [])
     return filled
 

@@ -63,7 +63,7 @@ function captureVerdict(capture, overview) {
     : "Record several whole steps, each marked with jax.profiler.StepTraceAnnotation or tf.profiler.experimental.Trace.";
   const tones = { error: "bad", warning: "warning", info: "plain" };
   const doubts = [
-    ...facts.rejected.map(({ path, reason }) => [badge("bad", "rejected"), `${path}: ${reason}`]),
+    ...facts.rejected.map(({ path, cause }) => [badge("bad", "rejected"), `${path}: ${cause}`]),
     ...diagnostics.rows.map((row) => [badge(tones[row.severity], row.severity), sentence(row.message), row.reports > 1 && ` (${row.reports - 1} more like it)`]),
   ];
   const [tone, answer, meaning] = QUALITIES[capture.quality];
