@@ -18,7 +18,11 @@ pub fn benchmark(rows: Rows) -> Result<Page> {
         .select("init_ps first_ps runs p50_ps p90_ps p99_ps min_ps max_ps overall_memory_bytes peak_memory_bytes");
     let about = page.add("benchmark", about)?;
     page.add("labels", from("labels").select("key value").order("key"))?;
-    page.add("runs", from("model_runs").select("run phase duration_ps").order("run").top(MAX_RUNS))?;
+    // Apart, since a quick model's warm-up alone may be more than the limit.
+    for phase in ["warmup", "steady"] {
+        let runs = from("model_runs").select("run duration_ps").is("phase", phase);
+        page.add(&format!("{phase}_runs"), runs.order("run").top(MAX_RUNS))?;
+    }
     let types = from("model_ops").select("op_type").each(Sum, "mean_ps self_percent");
     page.add("op_types", types.order("-mean_ps op_type").top(MAX_OPS))?;
     let ops = from("model_ops").select("position op_type name kind calls mean_ps self_percent");

@@ -86,9 +86,9 @@ def test_tables_sort_and_search_all_their_rows(lake, visit):
     page.keyboard.press("Enter")
     assert [shown(text) for text in cells(section, "Runs")] == runs[::-1][:12]
     ((count,),) = lake.rows(
-        "SELECT count(*) FROM kernel_stats WHERE OF_JOB AND concat(kernel_name, op_name) ILIKE '%gemm%'", job
+        "SELECT count(*) FROM kernel_stats WHERE OF_JOB AND concat(kernel_name, op_name) ILIKE '%philox%'", job
     )
-    section.get_by_role("searchbox").fill("GEMM")
+    section.get_by_role("searchbox").fill("PHILOX")
     assert 12 < count < len(runs) and f"Showing 12 of {count} matching rows" in section.inner_text()
     section.get_by_role("button", name="Show more").click()
     assert len(cells(section, "Runs")) == min(count, 112)
@@ -98,9 +98,9 @@ def test_tables_sort_and_search_all_their_rows(lake, visit):
 
 def test_a_cut_is_told(lake, visit):
     path = lake.report("job=gpu-tf-bert-2020")
-    total, columns = next((total, columns) for name, _, total, columns in datasets(path) if name == "by_category")
+    total, columns = next((total, columns) for name, _, total, columns in datasets(path) if name == "roofline")
     assert len(columns["name"]) < total
-    assert f"Only the {len(columns['name']):,} widest boxes of {total:,} are" in visit(path).inner_text("#profile")
+    assert f"Only the {len(columns['name']):,} longest ops of {total:,} are" in visit(path).inner_text("#roofline")
 
 
 def test_charts_zoom_by_mouse_and_by_keyboard(lake, visit):

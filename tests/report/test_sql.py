@@ -79,6 +79,6 @@ def test_the_fleet(fleet):
 
 
 def test_benchmarks(fleet):
-    assert check(fleet, "model=float") >= {"runs", "ops", "op_types"}
+    assert check(fleet, "model=float") >= {"steady_runs", "ops", "op_types"}
     assert check(fleet, "model=sweep") >= {"sweep"}
     assert check(fleet, "diff", "model=float", "model=int8", "--skip-steps=3") >= {"a_samples", "b_categories"}

@@ -12,10 +12,10 @@ function benchmarkVerdict(about, types) {
     tiles(
       ["Median", time(about.p50_ps), `of ${counted(about.runs, "run")}`],
       ["90th percentile", time(about.p90_ps), "1 run in 10 is slower"],
-      ["99th percentile", time(about.p99_ps), `the slowest took ${time(about.max_ps)}`],
+      ["99th percentile", time(about.p99_ps), `slowest: ${time(about.max_ps)}`],
       ["Initialization", time(about.init_ps), "loading and compiling"],
       ["First inference", time(about.first_ps), "with cold caches"],
-      ["Memory added", bytes(about.overall_memory_bytes), isKnown(about.peak_memory_bytes) && `the process peaked at ${bytes(about.peak_memory_bytes)}`],
+      ["Memory added", bytes(about.overall_memory_bytes), isKnown(about.peak_memory_bytes) ? `peak: ${bytes(about.peak_memory_bytes)}` : "after the last run"],
     ),
     note(`Inputs: ${about.inputs}.`, about.is_profiled && "Ops were timed, which slows the runs."),
     sources(dataset("benchmark")),
@@ -23,23 +23,22 @@ function benchmarkVerdict(about, types) {
 }
 
 function runTimes() {
-  const runs = dataset("runs");
-  const steady = ascending(valuesOf(runs.rows.filter((run) => run.phase === "steady"), "duration_ps"));
+  const [warmup, steady] = ["warmup_runs", "steady_runs"].map(dataset);
+  const runs = warmup.rows.concat(steady.rows);
   const build = () => {
-    const [yaxis, scale] = scaledAxis(TIMES, most(runs.rows, "duration_ps"), "Run time");
-    const traces = groups(runs.rows, "phase").map((rows) => {
-      const [name, color] = rows[0].phase === "steady" ? ["Steady", colour("blue")] : ["Warm-up", colour("orange")];
-      const looks = runs.rows.length > MOST_MARKS && rows.length > 1 ? { mode: "lines", line: { color, width: 1 } } : { mode: "markers", marker: { color } };
+    const [yaxis, scale] = scaledAxis(TIMES, most(runs, "duration_ps"), "Run time");
+    const traces = [[warmup, "Warm-up", colour("orange")], [steady, "Steady", colour("blue")]].map(([{ rows }, name, color]) => {
+      const looks = runs.length > MOST_MARKS && rows.length > 1 ? { mode: "lines", line: { color, width: 1 } } : { mode: "markers", marker: { color } };
       const [x, y] = [rows.map((row) => row.run), rows.map((row) => scale(row.duration_ps))];
       return { name, x, y, ...looks, ...hovers(rows, (row) => [`Run ${row.run}: ${time(row.duration_ps)}`]) };
     });
     return [traces, { showlegend: true, xaxis: { title: { text: "Run" }, tickformat: "d" }, yaxis: { ...yaxis, rangemode: "tozero" } }];
   };
   return [
-    note("Every inference in order. A drift or a jump means that the machine's speed changed.", cutNotice(runs, "first runs")),
+    note("The inferences in order. A drift or a jump means that the machine's speed changed.", cutNotice(warmup, "first warm-up runs"), cutNotice(steady, "first steady runs")),
     chart("The time of each run", build, { height: 280 }),
-    steady.length > 0 && distribution([{ name: "Steady", tint: "blue", times: steady }], "Run time"),
-    sources(runs),
+    distribution([{ name: "Steady", tint: "blue", times: ascending(valuesOf(steady.rows, "duration_ps")) }], "Run time"),
+    sources(warmup, steady),
   ];
 }
 

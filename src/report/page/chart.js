@@ -2,7 +2,7 @@
 
 /** Okabe and Ito's colours, which stay apart for colour-blind readers. */
 const PALETTE = ["blue", "orange", "green", "purple", "sky", "red", "yellow"];
-const LABEL_LETTERS = 34;
+const LABEL_LETTERS = 44;
 const BAR_PIXELS = 26;
 const waitingCharts = [];
 
@@ -72,7 +72,8 @@ function themed({ xaxis, yaxis, ...layout }, height) {
   });
   return {
     height,
-    margin: { l: 10, r: 16, t: 34, b: 10 },
+    minreducedheight: 10,
+    margin: { l: 10, r: 16, t: layout.showlegend ? 34 : 8, b: 10 },
     paper_bgcolor: paper,
     plot_bgcolor: paper,
     font: { color: text, size: 12, family: getComputedStyle(document.body).fontFamily },
@@ -127,5 +128,5 @@ function rankedBars(description, rows, { name, parts, units, title }) {
     }));
     return [traces, { barmode: "stack", bargap: 0.3, showlegend: parts.length > 1, xaxis, yaxis: namedRows(rows.map(name)) }];
   };
-  return chart(description, build, { height: 90 + BAR_PIXELS * rows.length, zooms: false });
+  return chart(description, build, { height: (parts.length > 1 ? 90 : 64) + BAR_PIXELS * rows.length, zooms: false });
 }

@@ -60,7 +60,7 @@ function waterfall(name, title, about, nameOf = String) {
   const fall = (name, a, b) => ({ name, a, b, change: (b ?? 0) - (a ?? 0) });
   const together = (name, falls) => fall(name, sum(falls, "a"), sum(falls, "b"));
   const all = [...new Set([...a.keys(), ...b.keys()])].map((name) => fall(nameOf(name), a.get(name), b.get(name)));
-  const [ranked, net] = [descendingBy(all, ({ change }) => Math.abs(change)), together("Net change", all)];
+  const [ranked, net] = [descendingBy(all.filter(({ a, b }) => a || b), ({ change }) => Math.abs(change)), together("Net change", all)];
   const rest = ranked.length > MOST_FALLS + 1 ? ranked.splice(MOST_FALLS) : [];
   const falls = [...ranked, ...(rest.length > 0 ? [together(`${rest.length} others`, rest)] : []), net];
   const build = () => {
@@ -77,10 +77,9 @@ function waterfall(name, title, about, nameOf = String) {
       measure: falls.map((one) => (one === net ? "total" : "relative")),
       ...hovers(falls, ({ name, a, b }) => [name, `A: ${time(a)}`, `B: ${time(b)}`]),
     };
-    const layout = { xaxis: { ...xaxis, range: [low - room, high + room] }, yaxis: namedRows(falls.map(({ name }) => name)) };
-    return [[trace], { ...layout, margin: { l: 10, r: 16, t: 4, b: 10 } }];
+    return [[trace], { xaxis: { ...xaxis, range: [low - room, high + room] }, yaxis: namedRows(falls.map(({ name }) => name)) }];
   };
-  const picture = chart(`The change ${title.toLowerCase()}`, build, { height: 60 + 30 * falls.length, zooms: false });
+  const picture = chart(`The change ${title.toLowerCase()}`, build, { height: 64 + 30 * falls.length, zooms: false });
   return [element("h3", title), note(`${about} went from ${time(net.a)} to ${time(net.b)}.`), picture, sources(...sides)];
 }
 
@@ -89,7 +88,7 @@ function waterfalls(isOfModels) {
     ? [waterfall("categories", "By op type", "The op time of a mean run")]
     : [
         waterfall("parts", "By part of a step", "A mean device's time in a mean step", (name) => capitalized(words(name))),
-        waterfall("categories", "By op category", "Its op time"),
+        waterfall("categories", "By op category", "A mean device's op time in a mean step"),
       ];
   const reason = isOfModels ? "that needs two alike benchmarks made with --enable_op_profiling." : "that needs ops and complete steps on both sides.";
   return figures.some(Boolean) ? figures : reason;

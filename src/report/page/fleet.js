@@ -31,16 +31,16 @@ function fleetVerdict(span, benchmarks) {
   const repeats = stragglers.rows.filter((row) => row.straggler_captures > 1);
   const finding = `Of ${hours(total)} of profiled ${what} time, ${percent(share(wasted, total))} went to waiting rather than computing.`;
   return [
-    element("p.headline", total > 0 ? finding : sentence(NO_HOURS), worst && waste(worst) > 0 && ` ${jobName(worst)} lost the most.`),
+    element("p.headline", total > 0 ? finding : sentence(NO_HOURS), worst && waste(worst) > 0 && ` The job ${jobName(worst)} lost the most.`),
     facts.is_stale && element("p", badge("warning", "out of date"), "The lake has changed since its rollup. Run xlake rollup, and report again."),
     tiles(
-      span.captures > 0 && ["Captures", number(span.captures), `with ${hours(total)} of ${what} time`],
-      total > 0 && ["Wasted", hours(wasted), "idle, or in exposed transfers"],
+      span.captures > 0 && ["Captures", number(span.captures), "in the rollup"],
+      total > 0 && ["Wasted", hours(wasted), "idle, or waiting for transfers"],
       ["Regressions", number(slower.length), joined([`${slower.filter((row) => row.is_confirmed).length} confirmed`, shifts.total > shifts.rows.length && "of the latest shifts"], ", ")],
       sum(dataset("judged").rows, "judged_captures") > 0 && ["Repeat stragglers", number(repeats.length), "hosts named more than once"],
-      ["Model benchmarks", number(benchmarks), "they add nothing to the hours"],
+      ["Model benchmarks", number(benchmarks), "not counted in the hours"],
     ),
-    note("These are the hours that were profiled, not those that the jobs ran for."),
+    total > 0 && note("These are the hours that were profiled, not those that the jobs ran for."),
     sources(dataset("span"), periods),
   ];
 }
@@ -71,7 +71,8 @@ function hoursOverTime() {
   };
   const views = hourViews(periods.rows).map(([name, scale, rows]) => [name, show(scale, rows)]);
   if (views.length === 0) return NO_HOURS;
-  return [note("Exposed means that no computation ran at the same time."), choice("Show", views), sources(periods)];
+  const weights = views.some(([name]) => name.includes("weighted")) && "Weighted hours count each capture by its weight label.";
+  return [note("Exposed means that no computation ran at the same time.", weights), choice("Show", views), sources(periods)];
 }
 
 function wastefulJobs() {

@@ -9,7 +9,7 @@ const LETTER_PIXELS = 6.7;
 /** The same name always has the same colour. */
 function tintOf(name) {
   let hash = 0;
-  for (const letter of name.slice(0, 60).replace(/[.\d]+$/, "")) hash = (hash * 31 + letter.codePointAt(0)) % 100003;
+  for (let at = Math.max(0, name.length - 40); at < name.length; at++) hash = (hash * 31 + name.charCodeAt(at)) % 100003;
   return PALETTE[hash % PALETTE.length];
 }
 
@@ -56,7 +56,10 @@ function spanChart(description, rows, { length, units, rowPixels }) {
     withProperties(pen, { font: `12px ${getComputedStyle(node).fontFamily}`, textBaseline: "middle" });
     const box = (paint, alpha, ...place) => withProperties(pen, { fillStyle: paints[paint], globalAlpha: alpha }).fillRect(...place);
     const write = (paint, text, x, y, room) => {
-      withProperties(pen, { fillStyle: paints[paint], globalAlpha: 1 }).fillText(shortened(text, Math.floor(room / LETTER_PIXELS)), x, y, room);
+      const letters = Math.floor(room / LETTER_PIXELS);
+      // With room for only a few letters, a name's start says more than both its ends.
+      const fitted = letters < 30 && text.length > letters ? `${text.slice(0, letters - 1)}…` : shortened(text, letters);
+      withProperties(pen, { fillStyle: paints[paint], globalAlpha: 1 }).fillText(fitted, x, y, room);
     };
     const unit = unitFor(units, high);
     const [ticks, step] = ticksBetween(low / unit.size, high / unit.size, (width - left) / 110);
@@ -73,10 +76,11 @@ function spanChart(description, rows, { length, units, rowPixels }) {
       for (const span of row.spans) {
         if (span.end < low || span.start > high) continue;
         const [x, end] = [xOf(span.start), xOf(span.end)];
-        const isFound = span.name.toLowerCase().includes(term);
+        const isFound = !term || span.name.toLowerCase().includes(term);
         // Boxes narrower than a pixel would pile up into a darker colour.
         if (end < painted && !(term && isFound)) continue;
         painted = Math.max(end, x + 1);
+        if (end - x > 4) box("card", 1, x, top, end - x, rowPixels);
         box(isFound ? span.tint : "grey", isFound ? 0.6 : 0.2, x, top, painted - x - (end - x > 4 ? 1 : 0), rowPixels - 1);
         if (end - x > 36) write("text", span.name, x + 4, middle, end - x - 8);
       }

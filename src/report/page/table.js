@@ -2,7 +2,7 @@
 
 const MORE_ROWS = 100;
 /** A longer text may be cut to fit. */
-const SHORT_LETTERS = 24;
+const SHORT_LETTERS = 28;
 
 /** `key` is a column's name or a function of a row. Without a `format`, it holds text. */
 const column = (key, title, format = null, options = {}) => ({ value: getter(key), title, format, ...options });
@@ -14,7 +14,9 @@ function tableCell({ value, format, hasBar, render }, row) {
   const content = value(row);
   if (render) return element("td", render(row));
   if (!format && (content ?? "").length <= SHORT_LETTERS) return element("td", content ?? UNKNOWN);
-  if (!format) return withProperties(element("td.text", element("span", content)), { title: content });
+  // Of a path of scopes, the end says the most.
+  const text = !format && element(content.includes("/") && !content.includes(" ") ? "span.path" : "span", element("bdi", content));
+  if (text) return withProperties(element("td.text", element("div", text)), { title: content });
   const cell = element(hasBar ? "td.number.bar" : "td.number", format(content));
   if (hasBar) cell.style.setProperty("--share", `${Math.min(100, content ?? 0)}%`);
   return cell;

@@ -9,7 +9,8 @@ function trendChart(series, title, xaxis) {
     const isRelative = series.length > 1;
     const [absolute, scale] = scaledAxis(TIMES, most(series[0].points, "value"), title);
     const placed = series.map(({ name, points }) => {
-      const y = (value) => (isRelative ? share(value - points[0].value, points[0].value) : scale(value));
+      const best = least(points, "value");
+      const y = (value) => (isRelative ? share(value - best, best) : scale(value));
       return points.map((point) => ({ ...point, name, y: y(point.value) }));
     });
     const shifted = ({ shift }) => shift && `${time(shift.before_ps)} to ${time(shift.after_ps)}: ${signed(percent)(shift.change_percent)}`;
@@ -27,7 +28,7 @@ function trendChart(series, title, xaxis) {
       const text = { text: points.map(({ shift }) => signed(percent)(shift.change_percent)), textposition: "top left", cliponaxis: false };
       return { name, mode: "markers+text", marker: { color: colour(tint), symbol, size: 14 }, ...text, ...drawn(points) };
     });
-    const yaxis = isRelative ? { title: { text: `${title}, against its first` }, ticksuffix: "%" } : { ...absolute, rangemode: "tozero" };
+    const yaxis = isRelative ? { title: { text: `${title}, above its best` }, ticksuffix: "%" } : { ...absolute, rangemode: "tozero" };
     return [[...lines, ...marks], { showlegend: true, xaxis, yaxis }];
   };
   return chart(`${title} over time`, build, { height: 360 });
@@ -45,14 +46,15 @@ function trendChoice(noun, unordered, title, xaxis) {
 
 function shiftTable(shifts, isWanted) {
   const rows = shifts.rows.filter(isWanted);
+  const command = (row) => `xlake diff ${row.previous_capture_id} ${row.capture_id}`;
   const columns = [
+    column((row) => row.benchmark ?? row.job, rows[0]?.benchmark ? "Model" : "Job"),
     column("start_time", "From", day),
-    column((row) => row.benchmark ?? row.job, "What"),
     column("before_ps", "Before", time),
     column("after_ps", "After", time),
     column("change_percent", "Change", signed(percent)),
     column("is_confirmed", "Confirmed", yesNo),
-    column((row) => `xlake diff ${row.previous_capture_id} ${row.capture_id}`, "To see why", null, { render: (row) => element("code", `xlake diff ${row.previous_capture_id} ${row.capture_id}`) }),
+    column(command, "To see why", null, { render: (row) => element("code", command(row)) }),
   ];
   const isMarked = (row) => row.direction === "slower";
   return [rows.length > 0 ? [element("h3", "Shifts"), table({ rows }, columns, { shown: 8, isMarked })] : note("No shift was found."), note(cutNotice(shifts, "latest shifts"))];
@@ -83,8 +85,10 @@ function modelTrends() {
   if (models.rows.length === 0) return "the rollup has no benchmarks of models.";
   const place = (row, setup) => [setup, row.hardware, row.labels, row.period_start].join("\0");
   const shiftAt = new Map(shifts.rows.map((shift) => [place(shift, shift.benchmark), shift]));
-  const setups = groups(models.rows.toReversed(), "model", "signature", "settings", "inputs", "hardware", "labels");
-  const labelsOf = (row) => joined(Object.entries(JSON.parse(row.labels)).map(([key, value]) => value && `${key}=${value}`), ", ") || null;
+  const setups = groups(models.rows, "model", "signature", "settings", "inputs", "hardware", "labels").map((rows) => rows.toReversed());
+  // With no job label, a model's job is its path.
+  const ownLabels = (row) => Object.entries(JSON.parse(row.labels)).filter(([, value]) => value && !value.endsWith(row.model));
+  const labelsOf = (row) => joined(ownLabels(row).map((pair) => pair.join("=")), ", ") || null;
   const series = setups.map((rows) => {
     const { model, signature, settings, inputs } = rows[0];
     const setup = `${model} (${joined([signature, settings, inputs], ", ")})`;

@@ -19,7 +19,7 @@ function memoryChart(levels, key, { peak, peakAt, capacity, title }) {
       const line = { color: colour("muted"), dash: "dash" };
       traces.push({ mode: "lines", name: `Capacity: ${bytes(capacity)}`, line, x: [used.x[0], used.x.at(-1)], y: [scale(capacity), scale(capacity)], hoverinfo: "skip" });
     }
-    return [traces, { xaxis, yaxis: { ...yaxis, rangemode: "tozero", fixedrange: true } }];
+    return [traces, { showlegend: true, xaxis, yaxis: { ...yaxis, rangemode: "tozero", fixedrange: true } }];
   };
   return levels.length > 0 && chart("Memory in use", build, { height: 290 });
 }

@@ -50,7 +50,8 @@ function opTables() {
   const show = ({ placement, self_ps }) => () => {
     const ops = dataset(`${placement}_ops`);
     const columns = [
-      column("name", "Op"),
+      // On a GPU, an op that XLA did not compile is named by its framework op and its kernel.
+      column((op) => (op.name.startsWith(`${op.framework_op}/`) ? op.name.slice(op.framework_op.length + 1) : op.name), "Op"),
       column("category", "Category"),
       column((op) => (op.framework_op === op.name ? null : op.framework_op), "Framework op"),
       distinct(ops.rows, "program_name").length > 1 && column("program_name", "Program"),
@@ -86,6 +87,13 @@ function kernelTable() {
   return [about, table(kernels, columns, { which: "longest kernels" }), sources(kernels, total)];
 }
 
+/** From one power of ten to another, with some room for the marks. */
+function logAxis(values, text, format) {
+  const [low, high] = [Math.floor(Math.log10(least(values, Number))), Math.ceil(Math.log10(most(values, Number)))];
+  const tickvals = Array.from({ length: high - low + 1 }, (_, at) => 10 ** (low + at));
+  return { type: "log", title: { text }, range: [low - 0.1, high + 0.1], tickvals, ticktext: tickvals.map(format) };
+}
+
 function roofline() {
   const points = dataset("roofline");
   const { rows } = points;
@@ -93,7 +101,6 @@ function roofline() {
   const [peak, bandwidth] = [rows[0].peak_flops_per_second, rows[0].peak_hbm_bytes_per_second];
   const hasRoof = peak > 0 && bandwidth > 0;
   const build = () => {
-    const [yaxis, scale] = scaledAxis(FLOP_RATES, peak ?? most(rows, "flops_per_second"), "Achieved rate");
     const traces = groups(rows, "bound_by").map((ops) => {
       const [name, tint, symbol] = BOUNDS[ops[0].bound_by];
       const size = ops.map((op) => 6 + 20 * Math.sqrt(op.total_ps / rows[0].total_ps));
@@ -103,17 +110,19 @@ function roofline() {
         `${number(op.flops_per_hbm_byte)} FLOPs per byte`,
         isKnown(op.efficiency_percent) && `${percent(op.efficiency_percent)} of its limit`,
       ];
-      const [x, y] = [ops.map((op) => op.flops_per_hbm_byte), ops.map((op) => scale(op.flops_per_second))];
-      return { mode: "markers", name, x, y, marker: { size, symbol, color: colour(tint), opacity: 0.7, line: { color: colour("card") } }, ...hovers(ops, lines) };
+      const [x, y] = [ops.map((op) => op.flops_per_hbm_byte), ops.map((op) => op.flops_per_second)];
+      return { mode: "markers", name, x, y, marker: { size, symbol, color: colour(tint), opacity: 0.7, line: { width: 0 } }, ...hovers(ops, lines) };
     });
     if (hasRoof) {
       const ridge = peak / bandwidth;
       const x = [Math.min(ridge, least(rows, "flops_per_hbm_byte")) / 2, ridge, 4 * Math.max(ridge, most(rows, "flops_per_hbm_byte"))];
       const name = `Limit: ${flopRate(peak)}, ${bytes(bandwidth)}/s`;
-      traces.push({ mode: "lines", name, x, y: x.map((x) => scale(Math.min(peak, x * bandwidth))), line: { color: colour("muted") }, hoverinfo: "skip" });
+      traces.push({ mode: "lines", name, x, y: x.map((x) => Math.min(peak, x * bandwidth)), line: { color: colour("muted") }, hoverinfo: "skip" });
     }
-    const log = { type: "log", dtick: 1, exponentformat: "none" };
-    return [traces, { showlegend: hasRoof, xaxis: { ...log, title: { text: "FLOPs per byte of main memory" } }, yaxis: { ...yaxis, ...log } }];
+    const [xaxis, yaxis] = [["x", "FLOPs per byte of main memory", number], ["y", "Achieved rate", flopRate]].map(([key, ...rest]) =>
+      logAxis(traces.flatMap((trace) => trace[key]), ...rest),
+    );
+    return [traces, { showlegend: hasRoof, xaxis, yaxis }];
   };
   const columns = [
     column("name", "Op"),

@@ -12,6 +12,7 @@ const HEAT_METRICS = [
   ["input_wait_ps", "Wait for input", 1],
   ["duration_ps", "Step time", 1],
 ];
+const STRAGGLER_VERDICTS = { straggler: ["bad", "Straggler found"], nobody: ["good", "No straggler"], cannot_tell: ["plain", "Cannot tell"] };
 /** Each has its column without the unit, a name and a colour. */
 const DEVICE_PARTS = [
   ["compute", "Compute", "blue"],
@@ -28,7 +29,8 @@ function stepNumbering(rows) {
   const offset = own[0] - steps[0][0].first_step;
   const isOwn = own.every((number, at) => isKnown(number) && number - steps[at][0].first_step === offset);
   const axis = { title: { text: isOwn ? "Step" : "Step, counted from 0" }, tickformat: "d", showgrid: false };
-  return [{ ...axis, dtick: steps.length < 12 ? 1 : undefined }, (row) => row.first_step + (isOwn ? offset : 0)];
+  const numberOf = (row) => row.first_step + (isOwn ? offset : 0);
+  return [{ ...axis, tickvals: steps.length <= 20 ? steps.map(([row]) => numberOf(row)) : undefined }, numberOf];
 }
 
 const stepName = (number, width) => (width > 1 ? `Steps ${number} to ${number + width - 1}` : `Step ${number}`);
@@ -100,7 +102,7 @@ function heatMap(cells, [key, name, sign], accused) {
       z: grid.map((row) => row.map((cell) => scale(gap(cell)))),
       hovertext: grid.map((row) => row.map((cell) => (cell ? hoverLines(...lines(cell)) : ""))),
       colorscale: (sign > 0 ? tints : tints.toReversed()).map((tint, at) => [at / 2, tint]),
-      colorbar: { ticksuffix, thickness: 12, outlinewidth: 0, title: { text: "From the median", side: "right" } },
+      colorbar: { ticksuffix, thickness: 12, outlinewidth: 0, title: { text: "From the median", side: "right", font: { size: 12, color: colour("muted") } } },
       ...{ zmin: -scale(reach), zmax: scale(reach), xgap: spacing, ygap: spacing, hoverinfo: "text", hoverongaps: false },
     };
     // Of many rows, stragglers are named first, and then as many others as fit.
@@ -110,15 +112,15 @@ function heatMap(cells, [key, name, sign], accused) {
     }
     const ticktext = tickvals.map((at) => (isAccused(places[at]) ? `<b>► ${label(nameOf(places[at][0]))}</b>` : label(nameOf(places[at][0]))));
     const yaxis = { tickvals, ticktext, range: [places.length - 0.5, -0.5], showgrid: false };
-    return [[trace], { xaxis, yaxis, margin: { l: 10, r: 16, t: 8, b: 10 } }];
+    return [[trace], { xaxis, yaxis }];
   };
   return [
     note(
-      `Colour shows how far a row is from the step's median. Red is ${sign > 0 ? "longer" : "a shorter wait, as whoever arrives last waits least"}.`,
-      "A red row is a straggler, and a red speck is a stall.",
+      `Colour shows how far a row is from the step's median. Orange is ${sign > 0 ? "longer" : "a shorter wait, as whoever arrives last waits least"}.`,
+      "A row of it is a straggler, and a speck is a stall.",
       (facts.steps_per_cell > 1 || !cells[0].device) && `A cell shows the ${sign > 0 ? "longest" : "shortest"} of the devices and steps in it.`,
     ),
-    chart(`${name}, by place and step`, build, { height: Math.min(640, Math.max(200, 70 + 20 * places.length)) }),
+    chart(`${name}, by place and step`, build, { height: Math.min(640, Math.max(220, 70 + 20 * places.length)) }),
   ];
 }
 
@@ -134,14 +136,14 @@ function stragglerMap() {
     column("host", "Host"),
     column((row) => deviceName(row.device) ?? "all", "Device"),
     column("late_percent", "Late by, of a step", percent),
-    column("steps_last", "Steps last", number),
-    column("steps", "Of", number),
+    column("steps_last", "Steps it came last in", number),
+    column("steps", "Steps compared", number),
     column("cost_ps", "Cost to the others", time),
     column(cause, "Cause"),
     column("cause_ps", "Extra per step", time),
   ];
   return [
-    verdict.rows.map((row) => element("p", row.message)),
+    verdict.rows.map((row) => element("p", badge(...STRAGGLER_VERDICTS[row.verdict]), sentence(row.message))),
     hasMap && choice("Compare", metrics.map((metric) => [metric[1], () => heatMap(cells.rows, metric, accused.rows)])),
     accused.rows.length > 0 && table(accused, columns, { which: "costliest" }),
     sources(cells, accused),
@@ -157,11 +159,11 @@ function deviceTime() {
   const [isCut, ranked, half] = [times.rows.length > MOST_DEVICE_BARS, descendingBy(times.rows, computing), MOST_DEVICE_BARS / 4];
   const rows = isCut ? [...ranked.slice(0, half), ...ranked.slice(-half)] : times.rows.toSorted((a, b) => compareTexts(name(a), name(b)));
   const columns = [
-    column("duration_ps", "Length", time),
     column((row) => joined([row.host, deviceName(row.device)], " "), "Device"),
+    column("duration_ps", "Length", time),
     column("start_ps", "At", time),
-    column("op_before", "After op"),
-    column("op_after", "Before op"),
+    column("op_before", "Last op before"),
+    column("op_after", "Next op"),
     column("host_activity", "The host was in"),
   ];
   return [

@@ -13,10 +13,11 @@ function lanesOf(events, origin) {
   return lanes;
 }
 
+/** `events` has the longest first. */
 function planeRows(events, origin) {
   const { plane } = events[0];
-  // A device's lines have a meaningful order. Of a host's threads, the busiest come first.
-  const order = plane.startsWith("/device:") ? ([a], [b]) => a.line_id - b.line_id : (a, b) => b.length - a.length;
+  // A device's lines have a meaningful order. Of a host's threads, those with the longest events frame the rest.
+  const order = plane.startsWith("/device:") ? ([a], [b]) => a.line_id - b.line_id : (a, b) => b[0].duration_ps - a[0].duration_ps;
   const rowsOf = (line) => lanesOf(line, origin).map((spans, at) => ({ spans, title: at === 0 && (line[0].line || `line ${line[0].line_id}`) }));
   return [{ heading: plane, spans: [] }, ...groups(events, "line_id", "line").sort(order).flatMap(rowsOf)];
 }

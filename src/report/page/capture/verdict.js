@@ -14,15 +14,15 @@ const STEP_PARTS = [
 
 /** Each has its name, its column in `overview`, and what that share of the time is. */
 const BOTTLENECKS = {
-  input: ["input", "input_percent", "of it waits for data"],
-  output: ["output", "output_percent", "of it copies results to the host"],
-  collectives: ["communication", "collective_percent", "of it is in collectives that no computation hides"],
-  copies: ["copying", "copy_percent", "of it waits for copies"],
-  kernel_launch: ["launching kernels", "kernel_launch_percent", "of it passes while the host prepares work"],
-  idle: ["idle time", "idle_percent", "of it has no recorded work"],
+  input: ["input", "input_percent", "of the time is spent waiting for data"],
+  output: ["output", "output_percent", "of the time goes to copying results to the host"],
+  collectives: ["communication", "collective_percent", "of the time is spent waiting for collectives"],
+  copies: ["copying", "copy_percent", "of the time is spent waiting for copies"],
+  kernel_launch: ["launching kernels", "kernel_launch_percent", "of the time passes while the host prepares work"],
+  idle: ["idle time", "idle_percent", "of the time has no recorded work"],
   between_steps: ["the wait between steps", "between_steps_percent", "of the time is in no step"],
-  device_compute: ["computing on the devices", "device_compute_percent", "of it goes to that"],
-  host_compute: ["computing on the host", "host_compute_percent", "of it goes to that"],
+  device_compute: ["computing on the devices", "device_compute_percent", "of the time"],
+  host_compute: ["computing on the host", "host_compute_percent", "of the time"],
 };
 
 const QUALITIES = {
@@ -51,20 +51,27 @@ function timeShares(overview) {
   return parts.length > 0 && [element("h3", "Where a step's time goes"), element("div.shares", pieces), element("p.legend", legend)];
 }
 
+function accusation({ host, device, late_percent, cause, cause_name }, others) {
+  const late = late_percent > 0 && `It is late by ${percent(late_percent)} of a step.`;
+  const next = cause ? `Look at its ${joined([cause, cause_name], " ")}.` : "Check its hardware, and its share of the work.";
+  const finding = `${joined([host, deviceName(device)], " ")} holds the job up${others > 0 ? `, as do ${others} more` : ""}.`;
+  return joined([finding, late, next], " ");
+}
+
 function captureVerdict(capture, overview) {
-  const [advice, diagnostics, verdict] = ["recommendations", "diagnostics", "straggler_verdict"].map(dataset);
-  const straggling = verdict.rows.filter((row) => row.verdict === "straggler");
+  const [advice, diagnostics, stragglers] = ["recommendations", "diagnostics", "stragglers"].map(dataset);
   const tries = [
-    ...straggling.map((row) => [badge("bad", "straggler"), row.message]),
+    ...stragglers.rows.slice(0, 1).map((worst) => [badge("bad", "straggler"), accusation(worst, stragglers.total - 1)]),
     ...advice.rows.map((row) => [badge(row.level === "high" ? "bad" : "warning", row.level), row.message]),
   ];
   const nothing = BOTTLENECKS[overview?.bottleneck]
     ? "Nothing stands out. To go faster, start with the widest ops of the op profile."
-    : "Record several whole steps, each marked with jax.profiler.StepTraceAnnotation or tf.profiler.experimental.Trace.";
+    : "Profile again, over several whole steps, and mark each of them in the code.";
   const tones = { error: "bad", warning: "warning", info: "plain" };
+  const gravest = Object.keys(tones).flatMap((severity) => diagnostics.rows.filter((row) => row.severity === severity));
   const doubts = [
     ...facts.rejected.map(({ path, cause }) => [badge("bad", "rejected"), `${path}: ${cause}`]),
-    ...diagnostics.rows.map((row) => [badge(tones[row.severity], row.severity), sentence(row.message), row.reports > 1 && ` (${row.reports - 1} more like it)`]),
+    ...gravest.map((row) => [badge(tones[row.severity], row.severity), sentence(row.message), row.reports > 1 && ` (${row.reports - 1} more like it)`]),
   ];
   const [tone, answer, meaning] = QUALITIES[capture.quality];
   return [
@@ -72,9 +79,9 @@ function captureVerdict(capture, overview) {
     overview && [
       tiles(
         ["Median step", time(overview.step_p50_ps), `of ${counted(overview.step_count, "step")}`],
-        ["90th percentile", time(overview.step_p90_ps), "1 step in 10 is slower"],
+        overview.step_count >= 10 && ["90th percentile", time(overview.step_p90_ps), "1 step in 10 is slower"],
         ["Start to start", time(overview.period_p50_ps), `${percent(overview.between_steps_percent)} is between steps`],
-        ["Devices busy", percent(overview.device_busy_percent), "computing or in collectives"],
+        ["Devices busy", percent(overview.device_busy_percent), "of the whole capture"],
         ["Compute used", percent(overview.flops_utilization_percent), "of peak FLOP/s"],
         ["Bandwidth used", percent(overview.hbm_utilization_percent), "of the memory's peak"],
       ),
@@ -85,6 +92,6 @@ function captureVerdict(capture, overview) {
       element("div", element("h3", "What to try"), bullets(tries) || element("p", nothing)),
       element("div", element("h3", "Can the capture be trusted?"), element("p", badge(tone, answer), meaning), bullets(doubts)),
     ),
-    sources(dataset("overview"), advice, verdict, diagnostics, dataset("capture")),
+    sources(dataset("overview"), advice, diagnostics, dataset("capture")),
   ];
 }
