@@ -98,8 +98,8 @@ class Pod:
                 calls = max(crowd, 1)
                 for at in range(calls):
                     cpu.add(f"{self.prefix}main", f"load_batch_{at % 500}", *part(start, end, 2 * at, 2 * calls))
-                computed = start + int(self.compute_ms * paces[step][host] * MILLISECOND)
                 for tpu in tpus:
+                    computed = start + int(self.compute_ms * paces[step][host] * MILLISECOND) - chance.randrange(10**7)
                     tpu.add("Steps", str(100 + step), start, end, step_num=100 + step)
                     tpu.add("XLA Modules", f"{self.prefix}jit_step(1)", start, end)
                     count = max(self.ops, crowd * (tpu is tpus[0]))

@@ -29,10 +29,20 @@ function namedRows(names) {
   return { tickvals, ticktext: names.map(label), range: [names.length - 0.5, -0.5], showgrid: false, fixedrange: true };
 }
 
+/** It takes longer than all else, so it waits until the text of the page is on the screen. */
+async function runPlotly() {
+  const source = document.getElementById("library");
+  if (!source) return;
+  // A hidden tab has no frames.
+  await new Promise((resume) => (requestAnimationFrame(() => setTimeout(resume)), setTimeout(resume, 300)));
+  source.replaceWith(element("script", source.textContent));
+}
+
 /** One at a time, so that the top of the page can be read while the rest is drawn. */
 async function drawSoon(node) {
   if (waitingCharts.push(node) > 1) return;
   document.body.ariaBusy = "true";
+  await runPlotly();
   for (; waitingCharts.length > 0; waitingCharts.shift()) {
     await new Promise((resume) => setTimeout(resume));
     try {
@@ -60,7 +70,10 @@ function zoomControls(node, move, reset) {
   return withProperties(element("span.zoom", buttons), { title: "In the chart, + and − zoom, ← and → move, and 0 resets" });
 }
 
-function themed({ xaxis, yaxis, ...layout }, height) {
+function themed({ xaxis, yaxis, margin, ...layout }, height, width) {
+  // Where a margin proves too small, Plotly draws the chart a second time.
+  const letters = most(yaxis.ticktext ?? [], (text) => text.replace(/<.*?>/g, "").length);
+  const left = Math.min(0.4 * width, letters > 0 ? 20 + 7.5 * letters + (yaxis.title ? 24 : 0) : 92);
   const [text, line, paper] = ["text", "line", "card"].map(colour);
   const axis = (own) => ({
     gridcolor: line,
@@ -73,7 +86,7 @@ function themed({ xaxis, yaxis, ...layout }, height) {
   return {
     height,
     minreducedheight: 10,
-    margin: { l: 10, r: 16, t: layout.showlegend ? 34 : 8, b: 10 },
+    margin: { l: left, r: 16, t: layout.showlegend ? 42 : 8, b: 62, ...margin },
     paper_bgcolor: paper,
     plot_bgcolor: paper,
     font: { color: text, size: 12, family: getComputedStyle(document.body).fontFamily },
@@ -93,7 +106,7 @@ function chart(description, build, { height = 320, zooms = true } = {}) {
   node.draw = () => {
     const [traces, layout] = build();
     const options = { displayModeBar: false, responsive: true, showTips: false };
-    return Plotly.newPlot(node, traces, themed({ dragmode: zooms && "zoom", ...layout }, height), options);
+    return Plotly.newPlot(node, traces, themed({ dragmode: zooms && "zoom", ...layout }, height, node.clientWidth), options);
   };
   drawSoon(node);
   if (!zooms) return node;
@@ -128,5 +141,5 @@ function rankedBars(description, rows, { name, parts, units, title }) {
     }));
     return [traces, { barmode: "stack", bargap: 0.3, showlegend: parts.length > 1, xaxis, yaxis: namedRows(rows.map(name)) }];
   };
-  return chart(description, build, { height: (parts.length > 1 ? 90 : 64) + BAR_PIXELS * rows.length, zooms: false });
+  return chart(description, build, { height: (parts.length > 1 ? 104 : 70) + BAR_PIXELS * rows.length, zooms: false });
 }

@@ -79,7 +79,7 @@ function waterfall(name, title, about, nameOf = String) {
     };
     return [[trace], { xaxis: { ...xaxis, range: [low - room, high + room] }, yaxis: namedRows(falls.map(({ name }) => name)) }];
   };
-  const picture = chart(`The change ${title.toLowerCase()}`, build, { height: 64 + 30 * falls.length, zooms: false });
+  const picture = chart(`The change ${title.toLowerCase()}`, build, { height: 70 + 30 * falls.length, zooms: false });
   return [element("h3", title), note(`${about} went from ${time(net.a)} to ${time(net.b)}.`), picture, sources(...sides)];
 }
 

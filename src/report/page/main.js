@@ -1,4 +1,4 @@
-// Draws the page, once every file of the module and Plotly have run.
+// Draws the page, once every file of the module has run.
 
 function setTheme(isDark) {
   document.documentElement.dataset.theme = isDark ? "dark" : "light";

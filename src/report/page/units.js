@@ -34,9 +34,8 @@ const deviceName = (plane) => plane?.replace(/^\/(device|host):/, "");
 
 /** The middle goes, since names differ at both ends. */
 function shortened(text, length) {
-  const letters = [...text];
   const half = Math.floor(length / 2);
-  return letters.length <= length ? text : `${letters.slice(0, half).join("")}…${letters.slice(1 - half).join("")}`;
+  return text.length <= length ? text : `${text.slice(0, half)}…${text.slice(1 - half)}`.toWellFormed();
 }
 
 /** A column's name ends with its unit. */

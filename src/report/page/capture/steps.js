@@ -112,7 +112,7 @@ function heatMap(cells, [key, name, sign], accused) {
     }
     const ticktext = tickvals.map((at) => (isAccused(places[at]) ? `<b>► ${label(nameOf(places[at][0]))}</b>` : label(nameOf(places[at][0]))));
     const yaxis = { tickvals, ticktext, range: [places.length - 0.5, -0.5], showgrid: false };
-    return [[trace], { xaxis, yaxis }];
+    return [[trace], { xaxis, yaxis, margin: { r: 130 } }];
   };
   return [
     note(
