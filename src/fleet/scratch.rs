@@ -18,7 +18,7 @@ pub async fn ingested(
     tables: &[&str],
     progress: Progress,
 ) -> Result<(TempDir, Snapshot, Vec<Rejection>)> {
-    let mut pipeline = Pipeline::load("tools")?;
+    let mut pipeline = Pipeline::load("all")?;
     pipeline.tables.retain(|table| table.needs.is_empty() && !table.file_per_host || tables.contains(&table.name));
     let found = source::list(paths, &Default::default())?;
     // From here on a signal ends the work in good order, so the folder is removed.
