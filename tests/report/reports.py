@@ -48,10 +48,8 @@ class Lake:
 
     @cached_property
     def db(self):
-        db = duckdb.connect()
-        for table in {file.parent.parent for file in self.folder.glob("lake/*/*/*.parquet")}:
-            db.execute(f"CREATE VIEW {table.name} AS FROM '{table}/**/*.parquet'")
-        return db
+        """With the lake's own views, as a report tells its reader to run its SQL."""
+        return duckdb.connect().execute((self.folder / "lake/views.sql").read_text())
 
     def rows(self, query, job=None):
         """`OF_JOB` in the query stands for the condition that a row is of that job."""
