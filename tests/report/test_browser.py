@@ -31,8 +31,9 @@ def test_a_capture_shows_the_figures_of_its_tables(lake, visit, job, expected):
     page = visit(lake.report(f"job={job}"))
     assert sections(page) >= expected
     assert len(sections(page)) + page.locator("#left-out li").count() == 11
-    ((median, p90),) = lake.rows("SELECT step_p50_ps, step_p90_ps FROM overview WHERE OF_JOB", job)
-    assert (median, p90) == (tile(page, "Median step"), tile(page, "90th percentile"))
+    ((median, p90, count),) = lake.rows("SELECT step_p50_ps, step_p90_ps, step_count FROM overview WHERE OF_JOB", job)
+    assert median == tile(page, "Median step")
+    assert p90 == tile(page, "90th percentile") if count >= 10 else "90th" not in page.inner_text("#verdict")
     advice = lake.rows("SELECT message FROM recommendations WHERE OF_JOB", job)
     assert all(message in page.inner_text("#verdict") for (message,) in advice)
 
@@ -50,6 +51,12 @@ def test_a_capture_shows_the_figures_of_its_tables(lake, visit, job, expected):
     ]
     page.close()
     explore(visit, lake.report(f"job={job}"))
+
+
+def test_a_table_in_the_advice_leads_to_its_section(lake, visit):
+    page = visit(lake.report("job=tf-keras-input-bound"))
+    page.get_by_role("link", name="tf_data_bottlenecks").click()
+    assert page.locator("section:target h2").inner_text() == "tf.data"
 
 
 def test_an_empty_capture_says_why_each_section_is_left_out(lake, visit):
@@ -173,6 +180,7 @@ def test_markup_in_names_stays_text(lake, visit, arguments):
 def test_a_comparison(fleet, visit):
     page, _ = explore(visit, fleet.report("diff", "job=llama,day=0", "job=llama,day=9"))
     assert "B is slower than A" in page.inner_text(".headline")
+    assert f"the op {cells(page.locator('#details'), 'Op, per step')[0]} (+" in page.inner_text("#verdict")
     drawn, means = list(traces(page.locator("#times"), "x").values()), []
     for times, day in zip(drawn, [0, 9], strict=True):
         rows = f"steps JOIN labels USING (capture_id) WHERE OF_JOB AND key = 'day' AND value = '{day}' AND NOT is_incomplete"

@@ -37,6 +37,7 @@ function runTimes() {
   return [
     note("The inferences in order. A drift or a jump means that the machine's speed changed.", cutNotice(warmup, "first warm-up runs"), cutNotice(steady, "first steady runs")),
     chart("The time of each run", build, { height: 280 }),
+    element("h3", "How the steady runs are spread"),
     distribution([{ name: "Steady", tint: "blue", times: ascending(valuesOf(steady.rows, "duration_ps")) }], "Run time"),
     sources(warmup, steady),
   ];
@@ -56,7 +57,7 @@ function modelOps(types) {
     shareColumn("self_percent", "Share"),
   ];
   return [
-    note(types.total > MOST_OP_TYPES && `The chart has the ${MOST_OP_TYPES} longest of ${types.total} op types.`),
+    note(`The ops add up to ${time(sum(types.rows, "mean_ps"))} of a mean run.`, types.total > MOST_OP_TYPES && `The chart has the ${MOST_OP_TYPES} longest of ${types.total} op types.`),
     rankedBars("Time by op type", types.rows.slice(0, MOST_OP_TYPES), bars),
     table(ops, columns, { which: "longest ops" }),
     sources(types, ops),
@@ -65,7 +66,7 @@ function modelOps(types) {
 
 function sweptSettings(about) {
   const sweep = dataset("sweep");
-  if (sweep.rows.length === 0) return "the benchmark was not one of a --perf_options_list.";
+  if (sweep.rows.length === 0) return "only one setting was tried. --perf_options_list=all tries the others.";
   const bars = { name: (row) => row.settings, parts: [["p50_ps", "Median", "blue"]], units: TIMES, title: "Median run" };
   const times = [column("p50_ps", "Median", time), column("p90_ps", "90th percentile", time), column("init_ps", "Initialization", time)];
   const columns = [column("sweep_rank", "Rank", number), column("settings", "Settings"), column("capture_id", "Benchmark"), ...times];

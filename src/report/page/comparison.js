@@ -12,7 +12,18 @@ const CHECK_NAMES = {
 
 const inPlainWords = (text) => sentence(text.replace(/\b(step|period|latency)_p\d0\b/g, (name) => `the ${CHECK_NAMES[name].toLowerCase()}`));
 
-function comparisonVerdict({ verdict, reasons, notes, a, b, checks, confidence_percent }, noun) {
+const changeOf = (row) => (row.b ?? 0) - (row.a ?? 0);
+
+/** Where to look first. */
+function largestRises(changes, noun) {
+  const rises = [["scope", changes.scopes_ps], ["op", changes.ops_ps]].map(([kind, { rows }]) => {
+    const top = rows.find((row) => changeOf(row) > 0);
+    return top && `the ${kind} ${shortened(top.name, 80)} (${signed(time)(changeOf(top))} a ${noun})`;
+  });
+  return rises.some(Boolean) && element("p", element("b", "Grew the most: "), `${joined(rises, ", and ")}.`);
+}
+
+function comparisonVerdict({ verdict, reasons, notes, a, b, checks, changes, confidence_percent }, noun) {
   const [median] = checks;
   const change = isKnown(median.change_percent) && `The median ${noun} went from ${time(median.a_ps)} to ${time(median.b_ps)} (${signed(percent)(median.change_percent)}).`;
   const findings = { pass: "B is within the thresholds.", regression: "B is slower than A.", inconclusive: "These recordings cannot tell." };
@@ -33,6 +44,7 @@ function comparisonVerdict({ verdict, reasons, notes, a, b, checks, confidence_p
   const timed = checks.filter((check) => isKnown(check.a_ps ?? check.b_ps));
   return [
     element("p.headline", badge(VERDICT_TONES[verdict], capitalized(verdict)), joined([findings[verdict], change], " ")),
+    verdict === "regression" && largestRises(changes, noun),
     bullets([...reasons.map(inPlainWords), ...notes.map((text) => [badge("plain", "note"), sentence(text)])]),
     element("div.columns", side("A", a), side("B", b)),
     timed.length > 0 && table({ rows: timed }, columns, { isFixed: true }),
@@ -57,7 +69,7 @@ function waterfall(name, title, about, nameOf = String) {
   const sides = [`a_${name}`, `b_${name}`].map(dataset);
   if (sides.some(({ rows }) => rows.length === 0)) return null;
   const [a, b] = sides.map(({ rows }) => new Map(rows.map((row) => [row.name, row.step_ps])));
-  const fall = (name, a, b) => ({ name, a, b, change: (b ?? 0) - (a ?? 0) });
+  const fall = (name, a, b) => ({ name, a, b, change: changeOf({ a, b }) });
   const together = (name, falls) => fall(name, sum(falls, "a"), sum(falls, "b"));
   const all = [...new Set([...a.keys(), ...b.keys()])].map((name) => fall(nameOf(name), a.get(name), b.get(name)));
   const [ranked, net] = [descendingBy(all.filter(({ a, b }) => a || b), ({ change }) => Math.abs(change)), together("Net change", all)];
@@ -110,12 +122,12 @@ function changeTables(changes, isOfModels, noun) {
       column((row) => (row.framework_op === row.name ? null : row.framework_op), "Framework op"),
       column("a", "A", format),
       column("b", "B", format),
-      column((row) => (row.b ?? 0) - (row.a ?? 0), "Change", signed(format)),
+      column(changeOf, "Change", signed(format)),
       column((row) => (isKnown(row.b) ? share(row.b - row.a, row.a) : null), "Relative", signed(percent)),
     ];
     return table(list, columns, { which: "largest changes" });
   };
-  const about = note(`The largest changes come first, and ${UNKNOWN} is for what a side lacks. No query gives these rows, since xlake matches renamed ops: xlake diff --json has them all.`);
+  const about = note(`The largest changes come first, and a dash means that a side lacks it. No query gives these rows, since xlake matches renamed ops: xlake diff --json has them all.`);
   return [about, choice("Compare by", lists.map(([title, ...rest]) => [title, show(title, ...rest)]))];
 }
 

@@ -53,7 +53,7 @@ function sources(...datasets) {
   const details = element("details.sources", element("summary", "SQL and numbers"));
   const fill = () => {
     const advice = facts.is_from_files ? "Ingest the capture, and run this" : "Run this";
-    details.append(note(`${advice} with xlake sql, or in DuckDB after the lake's views.sql. Times are in picoseconds.`));
+    details.append(note(`${advice} with xlake sql, or in DuckDB after the lake's views.sql. A column that ends in _ps is in picoseconds.`));
     for (const set of datasets.filter((set) => set.sql)) {
       const code = withProperties(element("pre", set.sql), { tabIndex: 0 });
       code.dataset.name = set.name;
@@ -77,6 +77,9 @@ function showSections(top, sections) {
       main.append(withProperties(element("section", element("h2", title), content), { id }));
       links.append(withProperties(element("a", title), { href: `#${id}` }));
     }
+  }
+  for (const link of main.querySelectorAll("a")) {
+    if (!document.getElementById(link.hash.slice(1))) link.replaceWith(link.textContent);
   }
   if (leftOut.length > 0) {
     main.append(withProperties(element("section", element("h2", "Left out"), bullets(leftOut)), { id: "left-out" }));

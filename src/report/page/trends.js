@@ -40,7 +40,7 @@ function trendChoice(noun, unordered, title, xaxis) {
   const series = unordered.toSorted((a, b) => slowdown(b) - slowdown(a) || b.points.length - a.points.length);
   const top = series.filter(({ points }) => points.length > 1).slice(0, LINE_TINTS.length);
   const options = series.map((one) => [`${one.name}${slowdown(one) > 0 ? " (regressed)" : ""}`, () => trendChart([one], title, xaxis)]);
-  const together = top.length === series.length ? `All ${series.length}` : `${top.length} of ${series.length}, the worst regressions first`;
+  const together = top.length === series.length ? `All ${counted(series.length, noun.toLowerCase())}` : `${top.length} of ${series.length}, the worst regressions first`;
   return choice(noun, top.length > 1 ? [[together, () => trendChart(top, title, xaxis)], ...options] : options);
 }
 

@@ -37,7 +37,7 @@ function pipelineTree(pipeline, at) {
 
 function inputPipelines() {
   const pipelines = dataset("pipelines");
-  if (pipelines.rows.length === 0) return "no tf.data pipeline was called during the capture.";
+  if (pipelines.rows.length === 0) return "no tf.data pipeline was called during the capture, other than to move data to a device.";
   const options = pipelines.rows.map((row, at) => [`${row.pipeline} of ${row.host}`, () => pipelineTree(row, at)]);
   return [choice("Pipeline", options), note(cutNotice(pipelines, "slowest pipelines"))];
 }

@@ -132,7 +132,7 @@ function roofline() {
     column("flops_per_second", "Rate", flopRate),
     column((op) => op.bound_by && words(op.bound_by), "Bound by"),
     shareColumn("efficiency_percent", "Of its limit"),
-    column("cost_source", "Cost is"),
+    column("cost_source", "FLOPs are"),
   ];
   return [
     note(

@@ -117,7 +117,7 @@ function heatMap(cells, [key, name, sign], accused) {
   return [
     note(
       `Colour shows how far a row is from the step's median. Orange is ${sign > 0 ? "longer" : "a shorter wait, as whoever arrives last waits least"}.`,
-      "A row of it is a straggler, and a speck is a stall.",
+      "An orange row is a straggler, and a lone cell is a stall.",
       (facts.steps_per_cell > 1 || !cells[0].device) && `A cell shows the ${sign > 0 ? "longest" : "shortest"} of the devices and steps in it.`,
     ),
     chart(`${name}, by place and step`, build, { height: Math.min(640, Math.max(220, 70 + 20 * places.length)) }),
@@ -135,7 +135,7 @@ function stragglerMap() {
   const columns = [
     column("host", "Host"),
     column((row) => deviceName(row.device) ?? "all", "Device"),
-    column("late_percent", "Late by, of a step", percent),
+    column("late_percent", "Late by (% of a step)", percent),
     column("steps_last", "Steps it came last in", number),
     column("steps", "Steps compared", number),
     column("cost_ps", "Cost to the others", time),
@@ -168,7 +168,7 @@ function deviceTime() {
   ];
   return [
     note(
-      "From a host's first device op to its last. Exposed means that no computation ran at the same time.",
+      "A bar runs from its host's first device op to its last, so hosts may differ in length. Exposed means that no computation ran at the same time.",
       isCut && `Of ${counted(times.rows.length, "host")}, these are the ${half} that compute the most and the ${half} that compute the least.`,
     ),
     rankedBars("What each device did", rows, { name, parts, units: TIMES, title: rows[0].device ? "Time" : "Time, summed over the host's devices" }),

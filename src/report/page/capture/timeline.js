@@ -37,10 +37,10 @@ function timeline() {
   };
   const beside = (device) => [`${deviceName(device[0].plane)} and the host`, show([device, ...others])];
   const views = devices.length > 1 ? [...devices.map(beside), ["All devices", show(devices)]] : [["All", show([...devices, ...others])]];
-  const which = isKnown(step.step_num) ? `Step ${step.step_num}` : `The step at position ${step.step}`;
+  const which = isKnown(step.step_num) ? `step ${step.step_num}` : `the step at position ${step.step}`;
   return [
     note(
-      hasStep ? `${which} of ${step.host}, which has the median length of ${time(step.duration_ps)}, up to the next step.` : `All of ${step.host}, since the capture has no steps.`,
+      hasStep ? `A typical step, and any wait after it: ${which} of ${step.host}, which took ${time(step.duration_ps)}.` : `All of ${step.host}, since the capture has no steps.`,
       cutNotice(ofDevices, "longest device events"),
       cutNotice(ofHost, "longest host events"),
       (ofDevices.total + ofHost.total > events.length) && "xlake export trace has them all.",

@@ -31,6 +31,14 @@ const QUALITIES = {
   incomplete: ["bad", "No", "Some of what ran is missing, so totals are too low."],
 };
 
+/** Advice is written for readers of the tables. These sections show what those tables hold. */
+const SECTION_OF_TABLE = { pod_stats: "hosts", device_gaps: "devices", op_profile: "profile", tf_data_bottlenecks: "input" };
+
+function withLinks(advice) {
+  const link = (name) => withProperties(element("a", name), { href: `#${SECTION_OF_TABLE[name]}` });
+  return advice.split(/\b/).map((word) => (Object.hasOwn(SECTION_OF_TABLE, word) ? link(word) : word));
+}
+
 function headline(capture, overview) {
   if (capture.event_count === 0) return "This capture recorded no events.";
   if (!overview) return "This capture was ingested without its overview, so it has no verdict.";
@@ -62,7 +70,7 @@ function captureVerdict(capture, overview) {
   const [advice, diagnostics, stragglers] = ["recommendations", "diagnostics", "stragglers"].map(dataset);
   const tries = [
     ...stragglers.rows.slice(0, 1).map((worst) => [badge("bad", "straggler"), accusation(worst, stragglers.total - 1)]),
-    ...advice.rows.map((row) => [badge(row.level === "high" ? "bad" : "warning", row.level), row.message]),
+    ...advice.rows.map((row) => [badge(row.level === "high" ? "bad" : "warning", row.level), withLinks(row.message)]),
   ];
   const nothing = BOTTLENECKS[overview?.bottleneck]
     ? "Nothing stands out. To go faster, start with the widest ops of the op profile."
