@@ -116,7 +116,7 @@ function heatMap(cells, [key, name, sign], accused) {
   };
   return [
     note(
-      `Colour shows how far a row is from the step's median. Orange is ${sign > 0 ? "longer" : "a shorter wait, as whoever arrives last waits least"}.`,
+      `Orange is ${sign > 0 ? "longer than the step's median" : "a shorter wait than the step's median, as whoever arrives last waits least"}.`,
       "An orange row is a straggler, and a lone cell is a stall.",
       (facts.steps_per_cell > 1 || !cells[0].device) && `A cell shows the ${sign > 0 ? "longest" : "shortest"} of the devices and steps in it.`,
     ),
