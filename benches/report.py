@@ -17,12 +17,19 @@ from pod import Pod
 
 # Milliseconds from the start of navigation until the verdict is on the screen, and until every chart is.
 WATCH = """
-    const painted = (resolve) => requestAnimationFrame(() => setTimeout(() => resolve(performance.now())));
     const once = (selector) => new Promise((resolve) => {
-        const watcher = new MutationObserver(() => document.querySelector(selector) && (watcher.disconnect(), painted(resolve)));
+        const watcher = new MutationObserver(() => {
+            const node = document.querySelector(selector);
+            if (node) watcher.disconnect(), resolve(node);
+        });
         watcher.observe(document, { subtree: true, attributeFilter: ["aria-busy"] });
     });
-    window.times = Promise.all([once("#verdict"), once("body[aria-busy=false]")]);
+    // The browser tells when it painted an element that has this attribute.
+    once(".headline").then((node) => node.setAttribute("elementtiming", "verdict"));
+    const verdict = new Promise((resolve) =>
+        new PerformanceObserver((list) => resolve(list.getEntries()[0].renderTime)).observe({ type: "element" }));
+    const nextFrame = () => new Promise((resolve) => requestAnimationFrame(() => setTimeout(() => resolve(performance.now()))));
+    window.times = Promise.all([verdict, once("body[aria-busy=false]").then(nextFrame)]);
 """
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
@@ -32,6 +39,8 @@ def open_times(browser: Browser, report: Path) -> list[float]:
     with browser.new_context(viewport={"width": 1280, "height": 900}, offline=True) as context:
         page = context.new_page()
         page.add_init_script(WATCH)
+        # A new context starts processes of its own, which would compete with the page.
+        page.wait_for_timeout(1000)
         page.goto(report.as_uri())
         return [milliseconds / 1000 for milliseconds in page.evaluate("times")]
 
