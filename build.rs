@@ -21,19 +21,29 @@ fn main() -> Result<(), Box<dyn Error>> {
 /// All of a report but its data. Its security policy names the two scripts by their hashes, so no other can run.
 fn report_template() -> Result<String, Box<dyn Error>> {
     let folder = Path::new("src/report/page");
-    // MathJax follows in a second element, and is of no use here.
-    let elements = plotly::Plot::offline_js_sources();
-    let library = elements.split_once('>').and_then(|(_, rest)| rest.split_once("</script>")).map(|(code, _)| code);
-    let library = library.filter(|code| code.starts_with("/**\n* plotly.js")).ok_or("the crate lacks Plotly.js")?;
+    let library = plotly_js().ok_or("the plotly crate lacks the Plotly.js that build.rs expects")?;
     let scripts = [files_in("src/report/page", "js")?, files_in("src/report/page/capture", "js")?].concat();
     let script = scripts.iter().map(read_to_string).collect::<Result<String, _>>()?;
     // A browser hashes a script after it has made its line ends alike.
-    let [library, script] = [library, &script].map(|code| code.replace("\r\n", "\n"));
+    let [library, script] = [library, script].map(|code| code.replace("\r\n", "\n"));
     let hashes = [&library, &script].map(|code| format!("'sha256-{}'", BASE64_STANDARD.encode(Sha256::digest(code))));
     let style = read_to_string(folder.join("page.css"))?;
     let parts = [("hashes", hashes.join(" ")), ("style", style), ("script", script), ("library", library)];
     let fill = |page: String, (name, part): &(&str, String)| page.replacen(&format!("@@{name}@@"), part, 1);
     Ok(parts.iter().fold(read_to_string(folder.join("page.html"))?, fill))
+}
+
+/// Plotly.js starts each kind of chart in a list at its end. Maps and 3D would take half of a report's time to open.
+fn plotly_js() -> Option<String> {
+    /// From bars to waterfalls, with heat maps between. Scatter plots are always there.
+    const KINDS_KEPT: usize = 11;
+    // MathJax follows in a second element, and is of no use here.
+    let elements = plotly::Plot::offline_js_sources();
+    let (code, _) = elements.split_once('>')?.1.split_once("</script>")?;
+    let (before, rest) = code.rsplit_once(".register([")?;
+    let (kinds, after) = rest.split_once(']')?;
+    let kept = Vec::from_iter(kinds.split(',').take(KINDS_KEPT)).join(",");
+    code.starts_with("/**\n* plotly.js v3.0.1").then(|| format!("{before}.register([{kept}]{after}"))
 }
 
 fn files_in(folder: &str, extension: &str) -> std::io::Result<Vec<PathBuf>> {

@@ -15,6 +15,9 @@ XLAKE = Path(os.environ["XLAKE"]).resolve()
 HOSTILE = "</script><img src=x onerror=alert(1)>"
 SIZES = {"ps": 1, "ns": 1e3, "µs": 1e6, "ms": 1e9, "s": 1e12, "min": 6e13, "h": 3.6e15, "%": 1, "": 1}
 SIZES |= {"B": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
+# Plotly quietly draws a scatter plot for a kind of chart that build.rs has left out.
+DRAWN_AS_ASKED = """(all) => all.every(
+    (node) => node._fullData.every((one) => one.type === (node.data[one.index].type ?? "scatter")))"""
 
 
 class Lake:
@@ -113,6 +116,7 @@ def try_everything(page):
             page.wait_for_function("() => !document.querySelector('.sources[open] > summary:only-child')")
             settle(page)
             sql |= section.locator("pre").evaluate_all("(all) => all.map((one) => [one.dataset.name, one.textContent])")
+            assert section.locator(".js-plotly-plot").evaluate_all(DRAWN_AS_ASKED)
             texts.append(section.inner_text())
     text = "\n".join(texts)
     assert not re.findall(r".*\b(?:NaN|undefined|Infinity|\[object)\b.*", text)

@@ -180,6 +180,7 @@ def test_markup_in_names_stays_text(lake, visit, arguments):
 def test_a_comparison(fleet, visit):
     page, _ = explore(visit, fleet.report("diff", "job=llama,day=0", "job=llama,day=9"))
     assert "B is slower than A" in page.inner_text(".headline")
+    page.locator("#details select").select_option("Op, per step")
     assert f"the op {cells(page.locator('#details'), 'Op, per step')[0]} (+" in page.inner_text("#verdict")
     drawn, means = list(traces(page.locator("#times"), "x").values()), []
     for times, day in zip(drawn, [0, 9], strict=True):
