@@ -33,7 +33,7 @@ fn report_template() -> Result<String, Box<dyn Error>> {
     Ok(parts.iter().fold(read_to_string(folder.join("page.html"))?, fill))
 }
 
-/// Plotly.js starts each kind of chart in a list at its end. Maps and 3D would take half of a report's time to open.
+/// Plotly.js starts each kind of chart in a list at its end. Maps and 3D are slow to start, and unused.
 fn plotly_js() -> Option<String> {
     /// From bars to waterfalls, with heat maps between. Scatter plots are always there.
     const KINDS_KEPT: usize = 11;
