@@ -55,16 +55,21 @@ function hoursOverTime() {
   const periods = dataset("hours");
   const show = (scale, rows) => () => {
     const [parts, bars, isWeekly] = [hourParts(scale), groups(rows, "period_start"), rows[0].period === "week"];
+    const length = DAY_MILLISECONDS * (isWeekly ? 7 : 1);
+    // A few periods that lie far apart would be hairlines on a calendar.
+    const isSparse = (most(rows, "period_start") - least(rows, "period_start")) / length > Math.max(100, 4 * bars.length);
     const build = () => {
       const whole = (bar) => sum(bar, totalOf(parts));
       const [yaxis, inUnit] = scaledAxis(HOURS, most(bars, whole), `${capitalized(scale)} device time`);
       const traces = stacked(rows, parts, (value, name) => ({
-        x: bars.map(([row]) => asDate(row.period_start)),
+        x: bars.map(([row]) => (isSparse ? day : asDate)(row.period_start)),
         y: bars.map((bar) => inUnit(sum(bar, value))),
-        width: 0.8 * DAY_MILLISECONDS * (isWeekly ? 7 : 1),
+        width: 0.8 * (isSparse ? 1 : length),
         ...hovers(bars, (bar) => [day(bar[0].period_start), `${name}: ${hours(sum(bar, value))}, ${percent(share(sum(bar, value), whole(bar)))}`]),
       }));
-      const xaxis = { ...periodAxis(rows, isWeekly ? "Week, by its Monday" : "Day, in UTC"), showgrid: false };
+      const title = isWeekly ? "Week, by its Monday" : "Day, in UTC";
+      const sparseAxis = { type: "category", title: { text: `${title}. Those with no capture are left out.` } };
+      const xaxis = { ...(isSparse ? sparseAxis : periodAxis(rows, title)), showgrid: false };
       return [traces, { barmode: "stack", showlegend: true, xaxis, yaxis: { ...yaxis, fixedrange: true } }];
     };
     return chart("Device time by kind of work", build);
