@@ -182,6 +182,11 @@ impl StageBuilder<'_> {
 }
 
 impl<T> Input<T> {
+    /// For a stage that has no use for most messages, and so spares the pool a job for each.
+    pub fn those(self, test: fn(&T) -> bool) -> impl Stream<Item = T> + Unpin {
+        self.filter(move |message| std::future::ready(test(message)))
+    }
+
     /// The message of a stage that sends one.
     pub async fn only(mut self) -> Result<T> {
         self.next().await.ok_or_else(|| Error::bug("a stage ended without its result"))

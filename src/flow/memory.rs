@@ -77,6 +77,12 @@ impl Reservation {
         self.bytes += bytes;
     }
 
+    pub(super) fn shrink(&mut self, bytes: usize) {
+        self.account.0.budget.held.now.fetch_sub(bytes, Relaxed);
+        self.account.0.held.now.fetch_sub(bytes, Relaxed);
+        self.bytes -= bytes;
+    }
+
     /// Grows only while the whole run holds less than `percent` of the limit.
     pub(super) fn try_grow(&mut self, bytes: usize, percent: usize) -> bool {
         let budget = &self.account.0.budget;
@@ -94,7 +100,6 @@ impl Reservation {
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        self.account.0.budget.held.now.fetch_sub(self.bytes, Relaxed);
-        self.account.0.held.now.fetch_sub(self.bytes, Relaxed);
+        self.shrink(self.bytes);
     }
 }

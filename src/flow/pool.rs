@@ -1,13 +1,18 @@
 //! A fixed set of threads for heavy work.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use tokio::sync::oneshot;
 
 use super::stop;
 use crate::error::{Error, Result};
 
-type Job = Box<dyn FnOnce() + Send>;
+/// Returns how to hand its result over.
+type Job = Box<dyn FnOnce() -> Option<Reply> + Send>;
+type Reply = Box<dyn FnOnce() + Send>;
+
+const GATHERED_REPLIES: usize = 8;
 
 pub struct Pool {
     jobs: crossbeam_channel::Sender<Job>,
@@ -18,11 +23,12 @@ impl Pool {
     pub fn new(threads: usize) -> Result<Self> {
         // The queue needs no bound of its own: each stage waits for its jobs.
         let (jobs, queue) = crossbeam_channel::unbounded::<Job>();
+        let replies = Arc::default();
         for number in 0..threads {
-            let queue = queue.clone();
+            let (queue, replies) = (queue.clone(), Arc::clone(&replies));
             std::thread::Builder::new()
                 .name(format!("xlake-{number}"))
-                .spawn(stop::inheriting(move || queue.iter().for_each(|job| job())))
+                .spawn(stop::inheriting(move || work(&queue, &replies, threads)))
                 .map_err(|error| Error::Failed(format!("cannot start {threads} threads: {error}; lower --threads")))?;
         }
         Ok(Self { jobs })
@@ -37,12 +43,26 @@ impl Pool {
         let (reply, answer) = oneshot::channel();
         // If either send fails, the other side is gone and `answer` says so.
         let _ = self.jobs.send(Box::new(move || {
-            if !reply.is_closed() {
-                let outcome = catch_unwind(AssertUnwindSafe(work));
-                let _ = reply.send(outcome.unwrap_or_else(|_| Err(Error::bug("a stage panicked"))));
-            }
+            let outcome = (!reply.is_closed()).then(|| catch_unwind(AssertUnwindSafe(work)))?;
+            let outcome = outcome.unwrap_or_else(|_| Err(Error::bug("a stage panicked")));
+            Some(Box::new(move || drop(reply.send(outcome))))
         }));
         async move { answer.await.unwrap_or_else(|_| Err(Error::bug("the thread pool stopped"))) }
+    }
+}
+
+/// A reply wakes the thread that drives the stages, which takes a core from the pool. So while there is other work,
+/// replies gather for a moment.
+fn work(queue: &crossbeam_channel::Receiver<Job>, replies: &Mutex<Vec<Reply>>, threads: usize) {
+    for job in queue {
+        let reply = job();
+        let mut replies = replies.lock().unwrap_or_else(PoisonError::into_inner);
+        replies.extend(reply);
+        if queue.len() < threads || replies.len() >= GATHERED_REPLIES {
+            let ready = std::mem::take(&mut *replies);
+            drop(replies);
+            ready.into_iter().for_each(|reply| reply());
+        }
     }
 }
 

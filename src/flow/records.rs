@@ -1,43 +1,83 @@
 //! Finished lists that can spill, for several readers.
 
-use std::sync::{Mutex, PoisonError};
+use std::ops::Range;
+use std::sync::Arc;
 
 use bytemuck::Pod;
 
-use super::{Account, Keyed, Sorter, SpillVec};
+use super::{Account, Keyed, Packed, Sorter, SpillVec};
 use crate::error::Result;
 
-pub struct Records<T>(Mutex<SpillVec<T>>);
+/// What a lookup copies when it moves on, or reads from disk.
+const WINDOW_ITEMS: usize = 128;
+
+/// A list in parts, which follow each other.
+pub struct Records<T>(pub Vec<Packed<T>>);
 
 impl<T: Pod> Records<T> {
-    pub fn new(items: SpillVec<T>) -> Self {
-        Self(Mutex::new(items))
+    pub fn count(&self) -> usize {
+        self.0.iter().map(Packed::len).sum()
+    }
+
+    pub fn blocks(&self) -> usize {
+        self.0.iter().map(Packed::blocks).sum()
+    }
+
+    pub fn visit(&self, mut blocks: Range<usize>, mut visit: impl FnMut(&[T]) -> Result<()>) -> Result<()> {
+        for part in &self.0 {
+            part.visit(blocks.start..blocks.end.min(part.blocks()), &mut visit)?;
+            blocks = blocks.start.saturating_sub(part.blocks())..blocks.end.saturating_sub(part.blocks());
+        }
+        Ok(())
     }
 
     pub fn try_for_each(&self, mut visit: impl FnMut(T) -> Result<()>) -> Result<()> {
-        let mut items = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        (0..items.len()).try_for_each(|at| visit(items.get(at)?))
+        self.visit(0..self.blocks(), |block| block.iter().copied().try_for_each(&mut visit))
     }
 }
 
-/// Records by key. It is fastest when keys are asked for in about their order.
-pub struct IdTable<T> {
-    items: SpillVec<T>,
+/// Records by key. It is fastest when keys are asked for in about their order. Clones share the records.
+#[derive(Clone)]
+pub struct IdTable<T: Keyed> {
+    items: Arc<SpillVec<T>>,
+    last_keys: Arc<[T::Key]>,
+    /// The block that was read last, and its number.
+    block: (Vec<T>, usize),
     next: usize,
 }
 
 impl<T: Keyed> IdTable<T> {
-    pub fn new(mut sorter: Sorter<T>, account: &Account) -> Result<Self> {
-        let (mut sorted, mut items) = (sorter.sorted()?, SpillVec::random(account));
+    pub fn new(sorter: Sorter<T>, account: &Account) -> Result<Self> {
+        let (mut sorted, mut items, mut last_keys) = (sorter.into_sorted()?, SpillVec::random(account), Vec::new());
         while let Some(item) = sorted.pop()? {
             items.push(item)?;
+            if items.len().is_multiple_of(WINDOW_ITEMS) || sorted.peek_key().is_none() {
+                last_keys.push(item.key());
+            }
         }
-        Ok(Self { items, next: 0 })
+        Ok(Self { items: Arc::new(items), last_keys: last_keys.into(), block: (Vec::new(), usize::MAX), next: 0 })
     }
 
+    /// The first record with the key.
     pub fn get(&mut self, key: T::Key) -> Result<Option<T>> {
-        let position = self.items.find_near(&mut self.next, |item| item.key().cmp(&key))?;
-        position.map(|position| self.items.get(position)).transpose()
+        let (block, number) = &mut self.block;
+        let lies_in =
+            |items: &[T]| items.first().is_some_and(|first| first.key() < key && key <= items[items.len() - 1].key());
+        if block.get(self.next..self.next + 2).is_some_and(lies_in) {
+            self.next += 1;
+        } else {
+            let wanted = if lies_in(block) { *number } else { self.last_keys.partition_point(|last| *last < key) };
+            if wanted == self.last_keys.len() {
+                return Ok(None);
+            }
+            if std::mem::replace(number, wanted) != wanted {
+                let start = wanted * WINDOW_ITEMS;
+                block.resize(WINDOW_ITEMS.min(self.items.len() - start), T::zeroed());
+                self.items.read(start, block)?;
+            }
+            self.next = block.partition_point(|item| item.key() < key);
+        }
+        Ok(Some(block[self.next]).filter(|item| item.key() == key))
     }
 }
 
@@ -47,12 +87,31 @@ mod tests {
     use crate::flow::memory::Budget;
 
     #[test]
+    fn blocks_are_read_across_parts_and_from_disk() {
+        let account = Account::new(Budget::new(0));
+        let parts = [0..700_001, 0..0, 700_001..700_010, 700_010..705_000].map(|numbers| {
+            let mut part = Packed::new(&account);
+            numbers.for_each(|number: u32| part.push(number.reverse_bits()).unwrap());
+            part
+        });
+        let (records, mut expected) = (Records(parts.into()), 0..705_000);
+        for start in (0..records.blocks()).step_by(7) {
+            let check = |block: &[u32]| {
+                assert!(block.iter().all(|number| Some(number.reverse_bits()) == expected.next()));
+                Ok(())
+            };
+            records.visit(start..start + 7, check).unwrap();
+        }
+        assert!(expected.is_empty() && account.spilled() > 0);
+    }
+
+    #[test]
     fn keys_are_found_in_any_order() {
         let account = Account::new(Budget::new(1 << 20));
         let mut sorter = Sorter::new(&account);
         (0..500_u32).for_each(|at| sorter.push([3 * at, at]).unwrap());
         let mut table = IdTable::new(sorter, &account).unwrap();
-        for key in (0..3000_u32).map(|at| at * 7919 % 1600) {
+        for key in (0..3000_u32).map(|at| at * 7919 % 1600).chain(0..1600) {
             assert_eq!(table.get(key).unwrap(), (key % 3 == 0 && key < 1500).then_some([key, key / 3]));
         }
     }

@@ -145,7 +145,12 @@ impl Context {
     }
 
     /// Feeds every message to `step`, in order, on the pool.
-    pub async fn fold<S, M>(&self, mut input: Input<M>, mut state: S, step: fn(&mut S, M) -> Result<()>) -> Result<S>
+    pub async fn fold<S, M>(
+        &self,
+        mut input: impl Stream<Item = M> + Unpin,
+        mut state: S,
+        step: fn(&mut S, M) -> Result<()>,
+    ) -> Result<S>
     where
         S: Send + 'static,
         M: Rows + Send + 'static,

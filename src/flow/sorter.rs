@@ -2,18 +2,15 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use std::collections::binary_heap::PeekMut;
 use std::ops::Range;
 
 use bytemuck::Pod;
 
-use super::{Account, SpillVec};
+use super::{Account, Packed};
 use crate::error::Result;
 
 /// Small enough to be sorted in the processor's cache.
-const RUN_ITEMS: usize = 32 << 10;
-/// Items of each run that a merge holds.
-const MERGE_ITEMS: usize = 256;
+const RUN_BYTES: usize = 512 << 10;
 
 /// A record that a [`Sorter`] can order. Records with equal keys keep the order in which they were pushed.
 pub trait Keyed: Pod {
@@ -24,32 +21,42 @@ pub trait Keyed: Pod {
 
 pub struct Sorter<T> {
     unsorted: Vec<T>,
-    items: SpillVec<T>,
+    items: Packed<T>,
+    /// The blocks of each.
     runs: Vec<Range<usize>>,
+    last: Option<T>,
 }
 
 impl<T: Keyed> Sorter<T> {
+    const RUN_ITEMS: usize = 1 << (RUN_BYTES / size_of::<T>()).ilog2();
+
     pub fn new(account: &Account) -> Self {
-        Self { unsorted: Vec::new(), items: SpillVec::sequential(account), runs: Vec::new() }
+        Self { unsorted: Vec::new(), items: Packed::new(account), runs: Vec::new(), last: None }
     }
 
     #[inline]
     pub fn push(&mut self, item: T) -> Result<()> {
         self.unsorted.push(item);
-        if self.unsorted.len() == RUN_ITEMS { self.end_run() } else { Ok(()) }
+        if self.unsorted.len() == Self::RUN_ITEMS { self.end_run() } else { Ok(()) }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.unsorted.is_empty() && self.runs.is_empty()
     }
 
     fn end_run(&mut self) -> Result<()> {
-        self.unsorted.sort_by_key(T::key);
-        let Some(first) = self.unsorted.first() else { return Ok(()) };
-        let start = self.items.len();
-        // Input that is mostly in order makes a few long runs, which merge faster.
-        let continues = start > 0 && self.items.get(start - 1)?.key() <= first.key();
-        self.items.extend(&self.unsorted)?;
-        match self.runs.last_mut() {
-            Some(run) if continues => run.end = self.items.len(),
-            _ => self.runs.push(start..self.items.len()),
+        if !sort_if_nearly_sorted(&mut self.unsorted) {
+            self.unsorted.sort_by_key(T::key);
         }
+        let Some(first) = self.unsorted.first() else { return Ok(()) };
+        // Input that is mostly in order makes a few long runs, which merge faster.
+        let (start, continues) = (self.items.blocks(), self.last.is_some_and(|last| last.key() <= first.key()));
+        self.items.push_blocks(&self.unsorted)?;
+        match self.runs.last_mut() {
+            Some(run) if continues => run.end = self.items.blocks(),
+            _ => self.runs.push(start..self.items.blocks()),
+        }
+        self.last = self.unsorted.pop();
         self.unsorted.clear();
         Ok(())
     }
@@ -57,66 +64,127 @@ impl<T: Keyed> Sorter<T> {
     /// Reads everything pushed so far, in order. It can be called again.
     pub fn sorted(&mut self) -> Result<Sorted<'_, T>> {
         self.end_run()?;
-        let mut sorted = Sorted { items: &mut self.items, runs: Vec::new(), heads: BinaryHeap::new() };
-        for (number, unread) in self.runs.iter().cloned().enumerate() {
-            let mut run = Run { unread, buffer: Vec::new(), at: 0 };
-            run.refill(sorted.items)?;
-            sorted.heads.push(Reverse((run.buffer[0].key(), number)));
-            sorted.runs.push(run);
+        self.unsorted = Vec::new();
+        Sorted::new(Items::Kept(&self.items), &self.runs)
+    }
+
+    /// For a sorter that will be read more than once.
+    pub fn merge_runs(&mut self, account: &Account) -> Result<()> {
+        if self.runs.len() > 1 {
+            let mut sorted = std::mem::replace(self, Self::new(account)).into_sorted()?;
+            while let Some(item) = sorted.pop()? {
+                self.push(item)?;
+            }
         }
-        Ok(sorted)
+        Ok(())
+    }
+
+    /// Like [`Self::sorted`], and frees the memory as it is read.
+    pub fn into_sorted(mut self) -> Result<Sorted<'static, T>> {
+        self.end_run()?;
+        Sorted::new(Items::Consumed(self.items), &self.runs)
     }
 }
 
+/// An insertion sort that gives up once items have had to move far. The library's is slow on many short moves.
+fn sort_if_nearly_sorted<T: Keyed>(items: &mut [T]) -> bool {
+    let mut moves = 0;
+    for next in 1..items.len() {
+        if items[next].key() < items[next - 1].key() {
+            let (item, mut at) = (items[next], next);
+            while at > 0 && item.key() < items[at - 1].key() {
+                items[at] = items[at - 1];
+                at -= 1;
+            }
+            items[at] = item;
+            moves += next - at;
+            if moves > 8 * next + 1024 {
+                return false;
+            }
+        }
+    }
+    true
+}
+
+enum Items<'a, T> {
+    Kept(&'a Packed<T>),
+    Consumed(Packed<T>),
+}
+
 struct Run<T> {
+    start: usize,
     unread: Range<usize>,
     buffer: Vec<T>,
     at: usize,
 }
 
 impl<T: Pod> Run<T> {
-    fn refill(&mut self, items: &mut SpillVec<T>) -> Result<()> {
-        self.buffer.clear();
+    #[inline(never)]
+    fn refill(&mut self, items: &mut Items<T>, scratch: &mut Vec<u8>) -> Result<()> {
         self.at = 0;
-        if !self.unread.is_empty() {
-            let end = self.unread.end.min(self.unread.start + MERGE_ITEMS);
-            self.buffer.extend_from_slice(items.slice(self.unread.start, end)?);
-            self.unread.start += self.buffer.len();
+        match (self.unread.next(), items) {
+            (None, _) => self.buffer = Vec::new(),
+            (Some(block), Items::Kept(items)) => items.read(block, &mut self.buffer, scratch)?,
+            (Some(block), Items::Consumed(items)) => {
+                items.read(block, &mut self.buffer, scratch)?;
+                items.discard(self.start..block + 1);
+            }
         }
         Ok(())
     }
 }
 
 pub struct Sorted<'a, T: Keyed> {
-    items: &'a mut SpillVec<T>,
+    items: Items<'a, T>,
     runs: Vec<Run<T>>,
-    heads: BinaryHeap<Reverse<(T::Key, usize)>>,
+    /// The least of the runs' next keys, and its run. It is kept out of the heap, since one run mostly leads for long.
+    head: Option<(T::Key, usize)>,
+    others: BinaryHeap<Reverse<(T::Key, usize)>>,
+    scratch: Vec<u8>,
 }
 
-impl<T: Keyed> Sorted<'_, T> {
+impl<'a, T: Keyed> Sorted<'a, T> {
+    fn new(mut items: Items<'a, T>, blocks: &[Range<usize>]) -> Result<Self> {
+        let (mut runs, mut others, mut scratch) = (Vec::new(), BinaryHeap::new(), Vec::new());
+        for (number, unread) in blocks.iter().cloned().enumerate() {
+            let mut run = Run { start: unread.start, unread, buffer: Vec::new(), at: 0 };
+            run.refill(&mut items, &mut scratch)?;
+            others.push(Reverse((run.buffer[0].key(), number)));
+            runs.push(run);
+        }
+        Ok(Self { items, runs, head: others.pop().map(|head| head.0), others, scratch })
+    }
+
     #[inline]
     pub fn peek_key(&self) -> Option<T::Key> {
-        self.heads.peek().map(|head| head.0.0)
+        self.head.map(|(key, _)| key)
     }
 
     pub fn peek(&self) -> Option<T> {
-        self.heads.peek().map(|head| &self.runs[head.0.1]).map(|run| run.buffer[run.at])
+        self.head.map(|(_, run)| &self.runs[run]).map(|run| run.buffer[run.at])
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn pop(&mut self) -> Result<Option<T>> {
-        let Some(mut head) = self.heads.peek_mut() else { return Ok(None) };
-        let run = &mut self.runs[head.0.1];
+        let Some((_, number)) = self.head else { return Ok(None) };
+        let run = &mut self.runs[number];
         let item = run.buffer[run.at];
         run.at += 1;
         if run.at == run.buffer.len() {
-            run.refill(self.items)?;
+            run.refill(&mut self.items, &mut self.scratch)?;
         }
-        match run.buffer.get(run.at) {
-            Some(next) => head.0.0 = next.key(),
-            None => drop(PeekMut::pop(head)),
+        self.head = run.buffer.get(run.at).map(|next| (next.key(), number));
+        if self.others.peek().is_some_and(|other| self.head.is_none_or(|head| other.0 < head)) {
+            self.change_run();
         }
         Ok(Some(item))
+    }
+
+    fn change_run(&mut self) {
+        self.head = match self.head {
+            Some(head) => self.others.peek_mut().map(|mut least| std::mem::replace(&mut least.0, head)),
+            None => self.others.pop().map(|least| least.0),
+        };
     }
 
     /// The next item, if it has this key.
@@ -125,7 +193,7 @@ impl<T: Keyed> Sorted<'_, T> {
         self.pop_if(|next| next == key)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn pop_if(&mut self, test: impl FnOnce(T::Key) -> bool) -> Result<Option<T>> {
         if self.peek_key().is_some_and(test) { self.pop() } else { Ok(None) }
     }
@@ -147,8 +215,9 @@ mod tests {
     #[test]
     fn equals_a_stable_sort_when_it_spills_and_can_be_read_twice() {
         let account = Account::new(Budget::new(0));
-        let scattered = (0..150_000_u32).map(|at| [at.wrapping_mul(2_654_435_761) % 1000, at]);
-        let mut items: Vec<_> = scattered.chain((0..100_000).map(|at| [at / 50, at])).collect();
+        let scattered = (0..600_000_u32).map(|at| [at.wrapping_mul(2_654_435_761) % 1000, at]);
+        let mut items: Vec<_> =
+            scattered.chain((0..100_000).map(|at| [at / 50 + at % 3 / 2 * (at % 50 / 45), at])).collect();
         let mut sorter = Sorter::new(&account);
         items.iter().for_each(|item| sorter.push(*item).unwrap());
         items.sort_by_key(|item| item[0]);
@@ -157,5 +226,22 @@ mod tests {
             assert!(std::iter::from_fn(|| sorted.pop().unwrap()).eq(items.iter().copied()));
         }
         assert!(account.spilled() > 0);
+    }
+
+    #[test]
+    fn a_sorter_that_is_consumed_makes_room_for_what_is_built_from_it() {
+        let account = Account::new(Budget::new(1 << 30));
+        let (mut sorter, mut copy) = (Sorter::new(&account), crate::flow::SpillVec::sequential(&account));
+        for at in 0..400_000_u32 {
+            sorter.push([at % 100_000, at]).unwrap();
+            // Later items must still be sorted in among these.
+            if at == 1000 {
+                sorter.sorted().unwrap();
+            }
+        }
+        let mut sorted = sorter.into_sorted().unwrap();
+        std::iter::from_fn(|| sorted.pop().unwrap()).for_each(|item| copy.push(item).unwrap());
+        assert!((0..400_000).all(|at| copy.get(at as usize).unwrap() == [at / 4, at / 4 + at % 4 * 100_000]));
+        assert!(account.peak() < 400_000 * 9);
     }
 }

@@ -4,14 +4,16 @@ use std::cmp::Ordering;
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{Seek, SeekFrom, Write};
+use std::ops::Range;
 
 use bytemuck::Pod;
 
 use super::{Account, Reservation};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::file;
 
-const PAGE_ITEMS: usize = 2048;
+/// Pages of about one size let the allocator give one vector what another has freed.
+const LARGEST_PAGE_BYTES: usize = 32 << 10;
 /// Pages that are held whatever the budget says, so that every vector makes progress.
 const GUARANTEED_PAGES: usize = 64;
 /// Data that is read once, in order, costs little on disk, so it gives way to data that is read at random.
@@ -34,7 +36,8 @@ pub struct SpillVec<T> {
 }
 
 impl<T: Pod> SpillVec<T> {
-    const PAGE_BYTES: usize = PAGE_ITEMS * size_of::<T>();
+    const PAGE_ITEMS: usize = 1 << (LARGEST_PAGE_BYTES / size_of::<T>()).ilog2();
+    const PAGE_BYTES: usize = Self::PAGE_ITEMS * size_of::<T>();
 
     pub fn sequential(account: &Account) -> Self {
         let reservation = account.reserve(0);
@@ -58,17 +61,23 @@ impl<T: Pod> SpillVec<T> {
 
     #[inline]
     pub fn push(&mut self, item: T) -> Result<()> {
-        self.extend(&[item])
+        let (page, at) = (self.len / Self::PAGE_ITEMS, self.len % Self::PAGE_ITEMS);
+        if at == 0 {
+            self.add_page()?;
+        }
+        self.page(page, true)?[at] = item;
+        self.len += 1;
+        Ok(())
     }
 
     #[inline]
     pub fn extend(&mut self, mut items: &[T]) -> Result<()> {
         while !items.is_empty() {
-            let (page, at) = (self.len / PAGE_ITEMS, self.len % PAGE_ITEMS);
+            let (page, at) = (self.len / Self::PAGE_ITEMS, self.len % Self::PAGE_ITEMS);
             if at == 0 {
                 self.add_page()?;
             }
-            let (now, later) = items.split_at(items.len().min(PAGE_ITEMS - at));
+            let (now, later) = items.split_at(items.len().min(Self::PAGE_ITEMS - at));
             self.page(page, true)?[at..at + now.len()].copy_from_slice(now);
             self.len += now.len();
             items = later;
@@ -79,13 +88,13 @@ impl<T: Pod> SpillVec<T> {
     #[inline]
     pub fn get(&mut self, at: usize) -> Result<T> {
         debug_assert!(at < self.len);
-        Ok(self.page(at / PAGE_ITEMS, false)?[at % PAGE_ITEMS])
+        Ok(self.page(at / Self::PAGE_ITEMS, false)?[at % Self::PAGE_ITEMS])
     }
 
     #[inline]
     pub fn get_mut(&mut self, at: usize) -> Result<&mut T> {
         debug_assert!(at < self.len);
-        Ok(&mut self.page(at / PAGE_ITEMS, true)?[at % PAGE_ITEMS])
+        Ok(&mut self.page(at / Self::PAGE_ITEMS, true)?[at % Self::PAGE_ITEMS])
     }
 
     /// Searches sorted items. The range widens from `near`, which then moves there, so few pages are touched.
@@ -105,10 +114,32 @@ impl<T: Pod> SpillVec<T> {
         Ok((low < self.len && compare(&self.get(low)?).is_eq()).then_some(low))
     }
 
-    /// The items from `start` to `end`, or to the end of their page if that comes first.
-    pub(super) fn slice(&mut self, start: usize, end: usize) -> Result<&[T]> {
-        let at = start % PAGE_ITEMS;
-        Ok(&self.page(start / PAGE_ITEMS, false)?[at..PAGE_ITEMS.min(at + end - start)])
+    /// Copies from `start` on. No page is loaded, so threads can share the vector.
+    pub(super) fn read(&self, mut start: usize, mut into: &mut [T]) -> Result<()> {
+        while !into.is_empty() {
+            let at = start % Self::PAGE_ITEMS;
+            let (now, later) = into.split_at_mut(into.len().min(Self::PAGE_ITEMS - at));
+            match (&self.pages[start / Self::PAGE_ITEMS].items, &self.file) {
+                (Some(items), _) => now.copy_from_slice(&items[at..at + now.len()]),
+                (None, Some(spilled)) => {
+                    file::read_at(spilled, bytemuck::cast_slice_mut(now), (start * size_of::<T>()) as u64)
+                        .map_err(file::temporary_failure)?
+                }
+                (None, None) => return Err(Error::bug("a page was read after it was discarded")),
+            }
+            (start, into) = (start + now.len(), later);
+        }
+        Ok(())
+    }
+
+    /// Frees the last pages that lie wholly in the range. The vector must not grow afterwards.
+    pub(super) fn discard(&mut self, range: Range<usize>) {
+        for page in
+            self.pages[..range.end / Self::PAGE_ITEMS].iter_mut().skip(range.start.div_ceil(Self::PAGE_ITEMS)).rev()
+        {
+            let Some(_) = page.items.take() else { break };
+            self.reservation.shrink(Self::PAGE_BYTES);
+        }
     }
 
     #[inline]
@@ -156,7 +187,7 @@ impl<T: Pod> SpillVec<T> {
             }
             return Ok(items);
         }
-        Ok(bytemuck::zeroed_slice_box(PAGE_ITEMS))
+        Ok(bytemuck::zeroed_slice_box(Self::PAGE_ITEMS))
     }
 
     fn file(&mut self) -> Result<&File> {
@@ -173,7 +204,7 @@ mod tests {
     #[test]
     fn behaves_as_a_vector_with_no_budget_at_all() {
         let account = Account::new(Budget::new(0));
-        let mut plain: Vec<u32> = (0..400_000).collect();
+        let mut plain: Vec<u32> = (0..800_000).collect();
         let mut spilling = SpillVec::random(&account);
         spilling.extend(&plain).unwrap();
         for step in 0..5_000 {
@@ -182,7 +213,7 @@ mod tests {
             *spilling.get_mut(at).unwrap() += 3;
         }
         assert!((0..plain.len()).all(|at| spilling.get(at).unwrap() == plain[at]));
-        assert_eq!(account.peak(), GUARANTEED_PAGES * PAGE_ITEMS * 4);
+        assert_eq!(account.peak(), GUARANTEED_PAGES * LARGEST_PAGE_BYTES);
         assert!(account.spilled() > 0);
     }
 

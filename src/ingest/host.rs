@@ -7,14 +7,16 @@ use super::custom::custom_stage;
 use super::events::write_events_stage;
 use super::progress::Share;
 use super::stages::Stages;
-use super::write::write_stage;
+use super::write::write_records_stage;
 use crate::error::{Error, Result};
 use crate::flow::{Graph, Input, Outlet, Runtime, StageBuilder};
 use crate::lake::{HostEntry, Staging, Table};
 use crate::stages::programs::Programs;
 use crate::stages::state::{HostState, Part};
+use crate::tables::Host;
 use crate::tables::custom::CustomTable;
-use crate::tables::{Host, memory, timeline};
+use crate::tables::memory::memory_timeline;
+use crate::tables::timeline::{collectives, module_runs};
 use crate::xspace::Data;
 
 #[derive(Clone, Default)]
@@ -69,21 +71,18 @@ pub fn graph(reading: Reading) -> (Graph, Input<Host>) {
 
 pub fn host_stage(graph: &mut Graph, stages: &Stages, reading: Rc<Reading>) -> Outlet<Host> {
     let mut writer = |table: &'static Table| {
-        let (id, host, staging) = (reading.capture_id.clone(), reading.entry.clone(), reading.staging.clone());
         if let Some(custom) = reading.custom.iter().find(|custom| custom.table.name == table.name) {
             return custom_stage(graph, custom.clone(), &stages.placed, reading.clone());
         }
         match table.name {
             "events" => write_events_stage(graph, &stages.placed, reading.clone()),
-            "memory_timeline" => write_stage(graph, table, staging, &stages.memory, move |writer, from| {
-                memory::memory_timeline(writer, &id, &host, from)
-            }),
-            "module_runs" => write_stage(graph, table, staging, &stages.timeline, move |writer, from| {
-                timeline::module_runs(writer, &id, &host, from)
-            }),
-            _ => write_stage(graph, table, staging, &stages.timeline, move |writer, from| {
-                timeline::collectives(writer, &id, &host, from)
-            }),
+            "memory_timeline" => {
+                write_records_stage(graph, table, &reading, &stages.memory, |from| &from.snapshots, memory_timeline)
+            }
+            "module_runs" => {
+                write_records_stage(graph, table, &reading, &stages.timeline, |from| &from.runs, module_runs)
+            }
+            _ => write_records_stage(graph, table, &reading, &stages.timeline, |from| &from.collectives, collectives),
         }
     };
     let files: Vec<_> = reading.tables.iter().map(|table| (*table, writer(table))).collect();

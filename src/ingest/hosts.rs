@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 use std::sync::Arc;
 
+use futures::future::OptionFuture;
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::sync::Semaphore;
 
@@ -38,21 +39,57 @@ pub struct Workplace {
 pub fn hosts_stage(graph: &mut Graph, job: Rc<CaptureJob>, workplace: Workplace) -> Outlet<Arc<Host>> {
     graph.stage("hosts", "gets each host's state from its file, or from the lake's cache").streams(
         async move |cx, output| {
-            let hosts = stream::iter(&job.hosts).map(|host| get_host(&cx, &job, host, &workplace));
-            let mut hosts = hosts.buffered(hosts_at_once(cx.runtime()));
-            while let Some(host) = hosts.try_next().await? {
+            let hosts = job.hosts.iter().zip(1..).map(async |(host, number)| {
+                let (host, is_read) = find_host(&cx, &job, host, &workplace).await?;
+                let caching = host.as_ref().filter(|_| is_read).map(|host| cache_state(&cx, host, &workplace));
+                // The last host's state is stored while the capture's tables are written.
+                let (later, now) = if number == job.hosts.len() { (caching, None) } else { (None, caching) };
+                OptionFuture::from(now).await.transpose().map(|_| (host, later))
+            });
+            let (mut hosts, mut caching) = (stream::iter(hosts).buffered(hosts_at_once(cx.runtime())), None);
+            while let Some((host, later)) = hosts.try_next().await? {
+                caching = later;
                 if let Some(host) = host {
                     cx.count_rows(1);
                     output.send(Arc::new(host)).await;
                 }
             }
-            Ok(())
+            drop(output);
+            OptionFuture::from(caching).await.transpose().map(drop)
         },
     )
 }
 
-/// `None` if a new file is rejected. A host that the lake has keeps its rows, whatever became of its file.
+/// Leaves the host's state in the cache.
 pub async fn get_host(cx: &Context, job: &CaptureJob, host: &HostJob, workplace: &Workplace) -> Result<Option<Host>> {
+    match find_host(cx, job, host, workplace).await? {
+        (Some(host), true) => cache_state(cx, &host, workplace).await.map(|()| Some(host)),
+        (host, _) => Ok(host),
+    }
+}
+
+fn cache_state(
+    cx: &Context,
+    Host { entry, state, .. }: &Host,
+    workplace: &Workplace,
+) -> impl Future<Output = Result<()>> + use<> {
+    let (entry, state) = (entry.clone(), state.clone());
+    let encode = |cache| cx.compute(move || Ok((cache, StateCache::encode(&entry, &state)?, entry)));
+    let encoding = workplace.cache.clone().map(encode);
+    async move {
+        let Some((cache, encoded, entry)) = OptionFuture::from(encoding).await.transpose()? else { return Ok(()) };
+        wait_for(move || cache.store(&entry, encoded)).await
+    }
+}
+
+/// `None` if a new file is rejected. A host that the lake has keeps its rows, whatever became of its file. Also tells
+/// whether the file was read.
+async fn find_host(
+    cx: &Context,
+    job: &CaptureJob,
+    host: &HostJob,
+    workplace: &Workplace,
+) -> Result<(Option<Host>, bool)> {
     let (tables, progress) = (lacking(&host.entry, &job.tables), workplace.progress.share(host.entry.size));
     let from_cache = async |entry: &HostEntry| {
         let (Some(cache), entry, parts) = (workplace.cache.clone(), entry.clone(), job.parts()) else {
@@ -66,10 +103,10 @@ pub async fn get_host(cx: &Context, job: &CaptureJob, host: &HostJob, workplace:
         && tables.is_empty()
         && let Some(host) = from_cache(&host.entry).await?
     {
-        return Ok(Some(host));
+        return Ok((Some(host), false));
     }
     let read = async {
-        let _turn = futures::future::OptionFuture::from(workplace.readers.as_deref().map(Semaphore::acquire)).await;
+        let _turn = OptionFuture::from(workplace.readers.as_deref().map(Semaphore::acquire)).await;
         let source = match (&host.source, host.entry.clone()) {
             (Some(source), _) => source.clone(),
             (None, entry) => wait_for(move || find_unchanged(&entry)).await?,
@@ -91,19 +128,15 @@ pub async fn get_host(cx: &Context, job: &CaptureJob, host: &HostJob, workplace:
         source.check_unchanged().map(|()| host)
     };
     let reason = match read.await.map_err(Error::blaming_input) {
-        Ok(host) => {
-            let Some(cache) = workplace.cache.clone() else { return Ok(Some(host)) };
-            let (encoded, host) = cx.compute(move || Ok((StateCache::encode(&host.entry, &host.state)?, host))).await?;
-            return wait_for(move || cache.store(&host.entry, encoded).map(|()| Some(host))).await;
-        }
+        Ok(host) => return Ok((Some(host), true)),
         Err(Error::BadInput(reason)) => *reason,
         Err(error) => return Err(error),
     };
     let cause = format!("its capture cannot be redone without {} ({})", host.entry.address, reason.cause);
     workplace.rejections.borrow_mut().extend(host.source.as_ref().map(|source| source.reject(reason)));
-    let Some(stored) = &host.stored else { return Ok(None) };
+    let Some(stored) = &host.stored else { return Ok((None, false)) };
     let advice = "the lake keeps the capture as it was; put that file back, or ingest into a new lake";
-    from_cache(stored).await?.map(Some).ok_or(Error::bad_input(cause, None, advice))
+    from_cache(stored).await?.map(|host| (Some(host), false)).ok_or(Error::bad_input(cause, None, advice))
 }
 
 /// A file that was not among the inputs may have changed unseen, and its rows would then mix two versions.

@@ -1,9 +1,10 @@
 //! Every stage that reads a host's file. Only those that lead to a wanted result are run.
 
+use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 
 use super::events::placing_stages;
 use super::host::Reading;
@@ -230,7 +231,9 @@ fn op_stages(
     let mut stage = graph.stage("kernels", "adds up each GPU kernel's launches");
     let events = stage.input(&identified);
     let kernels = stage.returns(async |cx| {
-        let meter = cx.fold(events, KernelMeter::default(), KernelMeter::add).await?;
+        let meter = cx
+            .fold(events.those(|message| KernelMeter::wants(message)), KernelMeter::default(), KernelMeter::add)
+            .await?;
         cx.compute(|| Ok(Arc::new(meter.finish()))).await
     });
     (identified, ops, kernels)
@@ -261,10 +264,23 @@ fn timeline_stage(
         graph.stage("timeline", "divides each device's time, and finds its gaps, program runs and collectives");
     let (index, identified, steps) = (stage.input(index), stage.input(identified), stage.input(steps));
     stage.returns(async |cx| {
-        let activities =
-            cx.fold(identified, Activities::new(index.only().await?, cx.account()), Activities::add).await?;
-        let steps = steps.only().await?;
-        cx.compute(move || activities.finish(&steps).map(Arc::new)).await
+        let (mut identified, activities) = (identified.peekable(), Activities::new(index.only().await?, cx.account()));
+        let devices = stream::poll_fn(|task| {
+            Pin::new(&mut identified).next_if(|next| Activities::is_before_host(next)).poll_unpin(task)
+        });
+        let mut activities = cx.fold(devices, activities, Activities::add).await?;
+        let searched = cx.compute_each(stream::iter(activities.gap_jobs())).try_collect().await?;
+        activities.take_back(searched);
+        let activities = cx.fold(identified, activities, Activities::add).await?;
+        let (recording, lanes) = cx.compute(|| activities.finish()).await?;
+        let (recording, steps) = (Arc::new(recording), steps.only().await?);
+        let walks = lanes.into_iter().map(|lane| {
+            let (recording, steps) = (recording.clone(), steps.clone());
+            move || recording.walk(lane, &steps)
+        });
+        let walked = cx.compute_each(stream::iter(walks)).try_collect().await?;
+        let recording = Arc::into_inner(recording).ok_or_else(|| Error::bug("a lane is still being walked"))?;
+        Ok(Arc::new(recording.finish(walked)))
     })
 }
 
@@ -286,7 +302,9 @@ fn memory_stage(
     let mut stage = graph.stage("memory", "replays each allocator's allocations and frees");
     let (nested, groups, steps) = (stage.input(nested), stage.input(groups), stage.input(steps));
     stage.returns(async |cx| {
-        let meter = cx.fold(nested, MemoryMeter::new(cx.account()), MemoryMeter::add).await?;
+        let meter = cx
+            .fold(nested.those(|message| MemoryMeter::wants(message)), MemoryMeter::new(cx.account()), MemoryMeter::add)
+            .await?;
         let (groups, steps) = (groups.only().await?, steps.only().await?);
         cx.compute(move || meter.finish(&groups, &steps).map(Arc::new)).await
     })
@@ -296,14 +314,26 @@ fn tf_data_stages(graph: &mut Graph, batches: &Shared<Batch>) -> (Shared<Handoff
     let mut stage = graph.stage("tf_data_links", "matches the elements that tf.data produced and consumed");
     let events = stage.input(batches);
     let handoffs = stage.returns(async |cx| {
-        let finder = cx.fold(events, HandoffFinder::new(cx.account()), HandoffFinder::add).await?;
+        let finder = cx
+            .fold(
+                events.those(|message| HandoffFinder::wants(message)),
+                HandoffFinder::new(cx.account()),
+                HandoffFinder::add,
+            )
+            .await?;
         cx.compute(|| finder.finish().map(Arc::new)).await
     });
 
     let mut stage = graph.stage("tf_data", "follows each call of an input pipeline through its iterators");
     let (events, links) = (stage.input(batches), stage.input(&handoffs));
     let pipelines = stage.returns(async |cx| {
-        let meter = cx.fold(events, IteratorMeter::new(&cx.account()), IteratorMeter::add).await?;
+        let meter = cx
+            .fold(
+                events.those(|message| IteratorMeter::wants(message)),
+                IteratorMeter::new(&cx.account()),
+                IteratorMeter::add,
+            )
+            .await?;
         let links = links.only().await?;
         cx.compute(move || meter.finish(&links).map(Arc::new)).await
     });
@@ -317,7 +347,15 @@ fn user_code_stages(
     let mut stage = graph.stage("tf_functions", "adds up the calls of each tf.function");
     let events = stage.input(batches);
     let functions = stage.returns(async |cx| {
-        Ok(Arc::new(cx.fold(events, FunctionMeter::default(), FunctionMeter::add).await?.finish()))
+        Ok(Arc::new(
+            cx.fold(
+                events.those(|message| FunctionMeter::wants(message)),
+                FunctionMeter::default(),
+                FunctionMeter::add,
+            )
+            .await?
+            .finish(),
+        ))
     });
 
     let mut stage = graph.stage("annotations", "adds up the time in the user's annotations");
@@ -325,7 +363,15 @@ fn user_code_stages(
     (
         functions,
         stage.returns(async |cx| {
-            Ok(Arc::new(cx.fold(events, AnnotationMeter::default(), AnnotationMeter::add).await?.finish()))
+            Ok(Arc::new(
+                cx.fold(
+                    events.those(|message| AnnotationMeter::wants(message)),
+                    AnnotationMeter::default(),
+                    AnnotationMeter::add,
+                )
+                .await?
+                .finish(),
+            ))
         }),
     )
 }

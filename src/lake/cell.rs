@@ -26,6 +26,7 @@ pub(crate) use row;
 macro_rules! cells_from {
     ($($from:ty => $make:expr),* $(,)?) => {
         $(impl<'a> From<$from> for Cell<'a> {
+            #[inline]
             fn from(value: $from) -> Self {
                 ($make)(value)
             }

@@ -86,9 +86,8 @@ impl Home {
             // Flushes that wait together share a write of the file system's journal.
             map_concurrently(files.clone(), |(staged, path)| {
                 let flush = File::options().write(true).open(staged.get()).and_then(|file| file.sync_data());
-                flush.doing("write", &self.address_of(path))
+                flush.doing("write", &self.address_of(path)).and_then(|()| self.move_in(staged, path))
             })?;
-            files.iter().try_for_each(|(staged, path)| self.move_in(staged, path))?;
             return self.flush_folders(files.into_iter().map(|(_, path)| path));
         };
         let upload = |(staged, path): (&StagedPath, &str)| {
@@ -138,7 +137,7 @@ impl Home {
                 }
                 _ => Ok(()),
             };
-        folders_of(paths).into_iter().try_for_each(flush)
+        map_concurrently(Vec::from_iter(folders_of(paths)), flush).map(drop)
     }
 
     pub fn no_lake(&self) -> Error {

@@ -2,6 +2,7 @@
 
 mod cell;
 mod changes;
+mod columns;
 mod commit;
 mod custom;
 mod depot;
@@ -22,6 +23,7 @@ mod writer;
 
 pub use cell::Cell;
 pub(crate) use cell::row;
+pub use columns::Columns;
 pub use commit::Lake;
 pub use custom::Declaration;
 pub use depot::{Collector, Deposit, Depot};

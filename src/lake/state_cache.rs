@@ -3,9 +3,10 @@
 //! It is a cache and no part of the lake's format: whatever is missing, stale or damaged counts as absent.
 
 use std::collections::HashSet;
-use std::io::{Read, Write};
+use std::io::{BufWriter, Read, Write};
 
 use rkyv::rancor;
+use rkyv::ser::writer::IoWriter;
 use rkyv::util::AlignedVec;
 
 use super::home::Home;
@@ -42,10 +43,12 @@ impl StateCache {
 
     /// The bytes for [`Self::store`], which then has only to wait for the disk or the network.
     pub fn encode(host: &HostEntry, state: &HostState) -> Result<Vec<u8>> {
-        let bytes = rkyv::to_bytes::<rancor::Error>(state).map_err(Error::bug)?;
-        let mut compressor = zstd::bulk::Compressor::new(1).map_err(Error::bug)?;
+        let mut compressor = zstd::Encoder::new(header(host).into_bytes(), 1).map_err(Error::bug)?;
         compressor.include_checksum(true).map_err(Error::bug)?;
-        Ok([header(host).into_bytes(), compressor.compress(&bytes).map_err(Error::bug)?].concat())
+        let writer = IoWriter::new(BufWriter::new(compressor));
+        let writer = rkyv::api::high::to_bytes_in::<_, rancor::Error>(state, writer).map_err(Error::bug)?;
+        let compressor = writer.into_inner().into_inner().map_err(|error| Error::bug(error.into_error()))?;
+        compressor.finish().map_err(Error::bug)
     }
 
     pub fn store(&self, host: &HostEntry, encoded: Vec<u8>) -> Result<()> {

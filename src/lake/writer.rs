@@ -1,17 +1,19 @@
-//! Writes a table row by row. Only `events` needs a faster way.
+//! Writes a table row by row, or column by column.
 
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, RangeInclusive};
 
 use arrow_array::RecordBatch;
+use parquet::schema::types::SchemaDescriptor;
 
 use super::reader::{Row, visit_rows};
 use super::staging::{Content, StagedPath};
 use super::{
-    Cell, Column, ColumnType, Leaf, RowGroup, Staging, Table, TableFile, Texts, Values, Written, record_batches,
+    Cell, Column, ColumnType, Columns, Leaf, RowGroup, Staging, Table, TableFile, Texts, Values, Written,
+    record_batches,
 };
 use crate::error::{Error, Result};
 
-const ROW_GROUP_BYTES: usize = 12 << 20;
+const ROW_GROUP_BYTES: usize = 8 << 20;
 /// Fewer rows than this wait in memory, to share a file with those of other captures.
 const OWN_FILE_BYTES: usize = 256 << 10;
 const ROWS_PER_SIZE_CHECK: usize = 1024;
@@ -35,6 +37,10 @@ fn empty_leaf(column: &Column) -> Leaf {
     Leaf { repetition: Vec::new(), definition: Vec::new(), values }
 }
 
+pub(super) fn int_range(kind: ColumnType) -> RangeInclusive<i64> {
+    if kind == ColumnType::Int32 { 0..=i32::MAX.into() } else { i64::MIN..=i64::MAX }
+}
+
 /// Whether the cell has the column's type. A number that the column cannot hold becomes NULL.
 #[inline(always)]
 fn push_cell(leaf: &mut Leaf, kind: ColumnType, cell: &Cell) -> bool {
@@ -49,9 +55,7 @@ fn push_cell(leaf: &mut Leaf, kind: ColumnType, cell: &Cell) -> bool {
             add(codes, code)
         }
         (Values::Ints(values), Cell::Int(value)) => {
-            let range =
-                if kind == ColumnType::Int32 { 0..=i32::MAX.into() } else { i128::from(i64::MIN)..=i64::MAX.into() };
-            range.contains(value) && add(values, *value as i64)
+            i64::try_from(*value).is_ok_and(|value| int_range(kind).contains(&value) && add(values, value))
         }
         (Values::Ints(values), Cell::Time(value)) => add(values, *value),
         (Values::Doubles(values), Cell::Float(value)) => add(values, *value),
@@ -86,7 +90,7 @@ impl TableWriter {
             next += cells.len();
         }
         if !fits {
-            return Err(Error::bug(format!("a row does not match the schema of {}", self.table.name)));
+            return Err(self.mismatch());
         }
         self.rows += 1;
         if self.rows.is_multiple_of(ROWS_PER_SIZE_CHECK) && self.size() > ROW_GROUP_BYTES {
@@ -94,6 +98,23 @@ impl TableWriter {
         } else {
             Ok(())
         }
+    }
+
+    /// Adds the rows to the row group that is being filled, however large that becomes.
+    pub fn push_columns<T>(&mut self, rows: &[T], fill: impl FnOnce(&mut Columns<T>)) -> Result<()> {
+        let mut columns = Columns::new(rows, &self.table.columns, &mut self.leaves);
+        fill(&mut columns);
+        self.rows += rows.len();
+        if columns.match_schema() { Ok(()) } else { Err(self.mismatch()) }
+    }
+
+    fn mismatch(&self) -> Error {
+        Error::bug(format!("a row does not match the schema of {}", self.table.name))
+    }
+
+    /// For a file that several writers fill.
+    pub fn into_row_group(self, schema: &SchemaDescriptor) -> Result<RowGroup> {
+        RowGroup::encode(schema, self.leaves, self.rows).map_err(Error::bug)
     }
 
     /// Each row of the batch, after the cells of `key`.

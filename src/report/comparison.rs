@@ -42,8 +42,8 @@ impl ComparisonPage {
 
     pub fn finish(self, comparison: &Comparison) -> Result<Page> {
         let (Self { mut page, conditions }, changes) = (self, &comparison.changes);
-        let sides: [(_, fn(&Change) -> Option<i64>); 2] = [('a', |change| change.a), ('b', |change| change.b)];
-        for ((letter, amount), condition) in sides.into_iter().zip(conditions) {
+        let amounts: [fn(&Change) -> Option<i64>; 2] = [|change| change.a, |change| change.b];
+        for ((letter, amount), condition) in ['a', 'b'].into_iter().zip(amounts).zip(conditions) {
             let mut insert = |name: &str, sql: &str, changes: Vec<&Change>| {
                 let row = |change: &Change| Some(vec![change.name.clone().into(), amount(change)?.into()]);
                 let rows: Vec<_> = changes.into_iter().filter_map(row).collect();

@@ -72,11 +72,12 @@ pub struct AnnotationMeter {
 }
 
 impl AnnotationMeter {
-    pub fn add(&mut self, batch: Arc<Batch>) -> Result<()> {
+    pub fn wants(batch: &Batch) -> bool {
         let line = batch.line();
-        if line.kind != LineKind::Thread || RUNTIME_THREADS.iter().any(|prefix| line.name.starts_with(prefix)) {
-            return Ok(());
-        }
+        line.kind == LineKind::Thread && !RUNTIME_THREADS.iter().any(|prefix| line.name.starts_with(prefix))
+    }
+
+    pub fn add(&mut self, batch: Arc<Batch>) -> Result<()> {
         if self.line.replace(batch.line_number) != self.line {
             self.stack.close(|row, time| self.rows[row as usize].self_ps += i128::from(time));
             (self.open, self.runtime_until) = (Vec::new(), i64::MIN);

@@ -50,10 +50,11 @@ pub struct FunctionMeter {
 }
 
 impl FunctionMeter {
+    pub fn wants(batch: &Batch) -> bool {
+        batch.line().kind == LineKind::Thread && batch.plane().dictionary.keys.has(Key::FunctionCall)
+    }
+
     pub fn add(&mut self, batch: Arc<Batch>) -> Result<()> {
-        if batch.line().kind != LineKind::Thread || !batch.plane().dictionary.keys.has(Key::FunctionCall) {
-            return Ok(());
-        }
         if std::mem::replace(&mut self.line, batch.line_number) != self.line {
             self.stack.close(|row, time| self.rows[row as usize].self_ps += i128::from(time));
         }

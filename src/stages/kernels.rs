@@ -73,6 +73,11 @@ pub struct KernelMeter {
 }
 
 impl KernelMeter {
+    /// Ops are numbered through all batches, so it must see every new one.
+    pub fn wants(identified: &Identified) -> bool {
+        identified.nested.batch.line().kind == LineKind::Stream || !identified.new_ops.is_empty()
+    }
+
     pub fn add(&mut self, identified: Arc<Identified>) -> Result<()> {
         self.ops.extend_from_slice(&identified.new_ops);
         let batch = &identified.nested.batch;

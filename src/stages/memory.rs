@@ -7,11 +7,11 @@ use bytemuck::{Pod, Zeroable};
 use foldhash::HashMap;
 use rkyv::{Archive, Deserialize, Serialize};
 
-use super::Names;
 use super::grouping::{Cause, Groups, Nested};
 use super::steps::Resolved;
+use super::{Names, text_code};
 use crate::error::Result;
-use crate::flow::{Account, Keyed, Records, Sorter, SpillVec};
+use crate::flow::{Account, BLOCK_ITEMS, Keyed, Packed, Records, Sorter};
 use crate::xspace::{EventRef, Key, Keys, LineKind, Role};
 
 pub const KEYS: Keys = Keys::of(&[
@@ -67,7 +67,8 @@ pub struct Snapshot {
     pub op: u32,
     pub region: u32,
     pub shape: u32,
-    data_type: u16,
+    /// TensorFlow's number for it.
+    pub data_type: u16,
     is_allocation: u16,
 }
 
@@ -144,35 +145,48 @@ pub struct MemoryTimeline {
 pub struct MemoryMeter {
     snapshots: Sorter<Snapshot>,
     names: Names,
+    /// By plane and [`text_code`].
+    numbers: HashMap<(usize, u64), u32>,
     account: Account,
 }
 
 impl MemoryMeter {
     pub fn new(account: Account) -> Self {
-        Self { snapshots: Sorter::new(&account), names: Names::default(), account }
+        Self { snapshots: Sorter::new(&account), names: Names::default(), numbers: HashMap::default(), account }
+    }
+
+    pub fn wants(Nested { batch, .. }: &Nested) -> bool {
+        let names = &batch.plane().dictionary;
+        batch.line().kind == LineKind::Thread
+            && (names.has_role(Role::Allocation) || names.has_role(Role::Deallocation))
     }
 
     pub fn add(&mut self, nested: Arc<Nested>) -> Result<()> {
-        if nested.batch.line().kind == LineKind::Thread {
-            for (event, node) in nested.batch.iter().zip(&nested.nodes) {
-                if matches!(event.role, Role::Allocation | Role::Deallocation) && event.has_start() {
-                    let snapshot = self.describe(event, *node);
-                    self.snapshots.push(snapshot)?;
-                }
+        for (event, node) in nested.batch.iter().zip(&nested.nodes) {
+            if matches!(event.role, Role::Allocation | Role::Deallocation) && event.has_start() {
+                let snapshot = self.describe(event, nested.batch.line().plane, *node);
+                self.snapshots.push(snapshot)?;
             }
         }
         Ok(())
     }
 
-    fn describe(&mut self, event: EventRef, node: u32) -> Snapshot {
+    fn describe(&mut self, event: EventRef, plane: usize, node: u32) -> Snapshot {
         let count = |key| Count::new(event.int(key));
-        let numbered =
-            || event.int(Key::IndexOnHost).or(event.int(Key::DeviceOrdinal)).map(|device| device.to_string().into());
-        let allocator =
-            self.names.number(&event.text(Key::AllocatorName).or_else(numbered).unwrap_or("(unnamed)".into()));
-        // A TPU's runtime writes a placeholder where it knows no op.
-        let mut text =
-            |key| event.text(key).filter(|text| text != "dummy").map_or(Names::NONE, |text| self.names.number(&text));
+        let mut text = |key| {
+            let value = event.get(key);
+            // A TPU's runtime writes a placeholder where it knows no op.
+            let text = || value?.text().filter(|text| text != "dummy");
+            let number = || text().map_or(Names::NONE, |text| self.names.number(&text));
+            *self.numbers.entry((plane, text_code(value))).or_insert_with(number)
+        };
+        let [mut allocator, op, region, shape] =
+            [Key::AllocatorName, Key::TfOp, Key::RegionType, Key::Shape].map(&mut text);
+        if allocator == Names::NONE {
+            let (device, mut digits) =
+                (event.int(Key::IndexOnHost).or(event.int(Key::DeviceOrdinal)), itoa::Buffer::new());
+            allocator = self.names.number(device.map_or("(unnamed)", |device| digits.format(device)));
+        }
         Snapshot {
             time: event.start,
             reserved: count(Key::BytesReserved),
@@ -186,17 +200,17 @@ impl MemoryMeter {
             step: Count::new(None),
             node,
             allocator,
-            op: text(Key::TfOp),
-            region: text(Key::RegionType),
-            shape: text(Key::Shape),
+            op,
+            region,
+            shape,
             data_type: event.int(Key::DataType).and_then(|number| number.try_into().ok()).unwrap_or(0),
             is_allocation: (event.role == Role::Allocation).into(),
         }
     }
 
-    pub fn finish(mut self, groups: &Groups, steps: &Resolved) -> Result<MemoryTimeline> {
-        let (mut sorted, mut lookup) = (self.snapshots.sorted()?, groups.lookup());
-        let (mut timeline, mut allocators) = (SpillVec::sequential(&self.account), Vec::new());
+    pub fn finish(self, groups: &Groups, steps: &Resolved) -> Result<MemoryTimeline> {
+        let (mut sorted, mut lookup) = (self.snapshots.into_sorted()?, groups.lookup());
+        let (mut timeline, mut allocators) = (Packed::new(&self.account), Vec::new());
         while let Some(first) = sorted.peek() {
             let name = self.names.get(first.allocator).unwrap_or_default().to_owned();
             let mut allocator =
@@ -220,14 +234,21 @@ impl MemoryMeter {
                 timeline.push(snapshot)?;
             }
             live.clear();
-            for at in start..=peak_position {
-                follow(&mut live, timeline.get(at)?);
-            }
+            let mut position = start / BLOCK_ITEMS * BLOCK_ITEMS;
+            timeline.visit(start / BLOCK_ITEMS..peak_position / BLOCK_ITEMS + 1, |block| {
+                for snapshot in block {
+                    if (start..=peak_position).contains(&position) {
+                        follow(&mut live, *snapshot);
+                    }
+                    position += 1;
+                }
+                Ok(())
+            })?;
             allocator.live = merge_alike(live, &self.names);
             allocators.push(allocator);
         }
         allocators.sort_by(|a, b| a.name.cmp(&b.name));
-        Ok(MemoryTimeline { allocators: Arc::new(allocators), snapshots: Records::new(timeline), names: self.names })
+        Ok(MemoryTimeline { allocators: Arc::new(allocators), snapshots: Records(vec![timeline]), names: self.names })
     }
 }
 

@@ -69,7 +69,7 @@ pub fn step_doubts(hosts: &[&HostState], alignment: &Alignment) -> Vec<Doubt> {
         (alignment.status() == "no_common_step" && alignment.hosts_without_steps.is_empty())
             .then(|| Kind::NoCommonStep.says(disjoint)),
         (alignment.common > 0 && usable < ENOUGH_STEPS).then(|| {
-            Kind::FewSteps.says(format!("only {usable} steps are complete and on every host; profile for longer"))
+            Kind::FewSteps.says(format!("too few steps ({usable}) are complete and on every host; profile for longer"))
         }),
         (alignment.method == Some(Method::Position) && alignment.common > 0)
             .then(|| Kind::AlignedByPosition.says(by_position)),

@@ -14,13 +14,26 @@ impl<T> Default for Windows<T> {
 }
 
 impl<T> Windows<T> {
+    pub fn with_capacity(windows: usize) -> Self {
+        Self { items: Vec::with_capacity(windows), hint: 0 }
+    }
+
     pub fn push(&mut self, start: i64, end: i64, content: T) {
         self.items.push((start, end, content));
     }
 
     /// The window in which the event starts, else the first one that it runs into.
-    #[inline]
+    #[inline(always)]
     pub fn find(&mut self, start: i64, end: i64) -> Option<&mut T> {
+        match self.items.get(self.hint.wrapping_sub(1)..self.hint + 1) {
+            Some([last, next]) if last.0 <= start && start < last.1.min(next.0) => {
+                Some(&mut self.items[self.hint - 1].2)
+            }
+            _ => self.search(start, end),
+        }
+    }
+
+    fn search(&mut self, start: i64, end: i64) -> Option<&mut T> {
         let has_begun = |at: usize| self.items.get(at).is_some_and(|window| window.0 <= start);
         if has_begun(self.hint) || (self.hint > 0 && !has_begun(self.hint - 1)) {
             let is_next = has_begun(self.hint) && !has_begun(self.hint + 1);

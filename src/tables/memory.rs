@@ -1,16 +1,12 @@
 //! The tables of allocators.
 
-use super::{Cells, Host, host_key};
+use super::{Host, host_key};
 use crate::error::Result;
-use crate::lake::{Cell, HostEntry, TableWriter, row};
+use crate::lake::{Cell, Columns, TableWriter, row};
 use crate::stages::memory::{Allocator, Live, MemoryTimeline, Snapshot};
 
-fn levels(snapshot: &Snapshot) -> Cells<'static, 3> {
-    row![allocated_bytes: snapshot.allocated.get(), reserved_bytes: snapshot.reserved.get(), free_bytes: snapshot.available.get()]
-}
-
-fn fragmentation(snapshot: &Snapshot) -> Cells<'static, 1> {
-    row![fragmentation_percent: snapshot.fragmentation().map(|share| 100.0 * share)]
+fn fragmentation_percent(snapshot: &Snapshot) -> Option<f64> {
+    snapshot.fragmentation().map(|share| 100.0 * share)
 }
 
 pub fn memory_allocators(writer: &mut TableWriter, capture_id: &str, host: &Host) -> Result<()> {
@@ -18,9 +14,8 @@ pub fn memory_allocators(writer: &mut TableWriter, capture_id: &str, host: &Host
         writer.push(&[
             &host_key(capture_id, &host.entry),
             &row![allocator: name, peak_bytes: peak.in_use(), peak_ps: peak.time, peak_step: peak.step.get()],
-            &levels(peak),
-            &row![capacity_bytes: peak.capacity()],
-            &fragmentation(peak),
+            &row![allocated_bytes: peak.allocated.get(), reserved_bytes: peak.reserved.get(), free_bytes: peak.available.get()],
+            &row![capacity_bytes: peak.capacity(), fragmentation_percent: fragmentation_percent(peak)],
             &row![lifetime_peak_allocated_bytes: *lifetime_peak, allocation_count: *allocations, free_count: *frees],
         ])
     })
@@ -52,27 +47,22 @@ pub fn memory_allocations(writer: &mut TableWriter, capture_id: &str, host: &Hos
     Ok(())
 }
 
-pub fn memory_timeline(
-    writer: &mut TableWriter,
-    capture_id: &str,
-    host: &HostEntry,
-    timeline: &MemoryTimeline,
-) -> Result<()> {
-    timeline.snapshots.try_for_each(|snapshot| {
-        let cells = row![
-            allocator: timeline.names.get(snapshot.allocator),
-            time_ps: snapshot.time,
-            step: snapshot.step.get(),
-            activity: if snapshot.is_allocation() { "allocation" } else { "free" },
-            size_bytes: snapshot.size.get(),
-            requested_bytes: snapshot.requested.get(),
-            address: format!("{:#x}", snapshot.address),
-            op: timeline.names.get(snapshot.op),
-            region_type: timeline.names.get(snapshot.region),
-            data_type: snapshot.data_type(),
-            shape: timeline.names.get(snapshot.shape),
-            in_use_bytes: snapshot.in_use(),
-        ];
-        writer.push(&[&host_key(capture_id, host), &cells, &levels(&snapshot), &fragmentation(&snapshot)])
-    })
+pub fn memory_timeline(columns: &mut Columns<Snapshot>, MemoryTimeline { names, .. }: &MemoryTimeline) {
+    columns
+        .text("allocator", |row| row.allocator, |row| names.get(row.allocator))
+        .int("time_ps", |row| Some(row.time))
+        .int("step", |row| row.step.get())
+        .text("activity", Snapshot::is_allocation, |row| Some(if row.is_allocation() { "allocation" } else { "free" }))
+        .int("size_bytes", |row| row.size.get())
+        .int("requested_bytes", |row| row.requested.get())
+        .text("address", |row| row.address, |row| Some(format!("{:#x}", row.address)))
+        .text("op", |row| row.op, |row| names.get(row.op))
+        .text("region_type", |row| row.region, |row| names.get(row.region))
+        .text("data_type", |row| row.data_type, Snapshot::data_type)
+        .text("shape", |row| row.shape, |row| names.get(row.shape))
+        .int("in_use_bytes", Snapshot::in_use)
+        .int("allocated_bytes", |row| row.allocated.get())
+        .int("reserved_bytes", |row| row.reserved.get())
+        .int("free_bytes", |row| row.available.get())
+        .float("fragmentation_percent", fragmentation_percent);
 }

@@ -1,11 +1,9 @@
 //! The tables of devices' timelines.
 
-use std::collections::HashMap;
-
 use super::{Host, host_key};
 use crate::error::Result;
-use crate::lake::{HostEntry, TableWriter, row};
-use crate::stages::timeline::{DeviceTime, Label, NO_STEP, Part, Timeline};
+use crate::lake::{Columns, TableWriter, row};
+use crate::stages::timeline::{CollectiveRun, DeviceTime, Label, NO_STEP, Part, ProgramRun, Timeline};
 
 pub fn device_time(writer: &mut TableWriter, capture_id: &str, host: &Host) -> Result<()> {
     for DeviceTime { device, rows, .. } in host.state.device_times.iter() {
@@ -47,66 +45,45 @@ pub fn device_gaps(writer: &mut TableWriter, capture_id: &str, host: &Host) -> R
     Ok(())
 }
 
-fn program_ids(timeline: &Timeline) -> Vec<Option<String>> {
-    timeline.labels.iter().map(|label| label.op.program_id.map(|id| id.to_string())).collect()
+fn program_id(label: &Label) -> Option<String> {
+    label.op.program_id.map(|id| id.to_string())
 }
 
-pub fn module_runs(writer: &mut TableWriter, capture_id: &str, host: &HostEntry, timeline: &Timeline) -> Result<()> {
-    let (key, program_ids) = (host_key(capture_id, host), program_ids(timeline));
-    timeline.runs.try_for_each(|run| {
-        let cells = row![
-            device: &timeline.index.planes[run.plane as usize].name,
-            program_id: &program_ids[run.label as usize],
-            program_name: &timeline.labels[run.label as usize].op.program_name,
-            call_index: run.call_index,
-            step: Some(run.step).filter(|step| *step != NO_STEP),
-            start_ps: run.start,
-            duration_ps: run.duration,
-            busy_ps: run.busy,
-            op_count: run.op_count,
-            source: run.source(),
-        ];
-        writer.push(&[&key, &cells])
-    })
+pub fn module_runs(columns: &mut Columns<ProgramRun>, Timeline { index, labels, .. }: &Timeline) {
+    let label = |run: &ProgramRun| &labels[run.label as usize];
+    columns
+        .text("device", |run| run.plane, |run| Some(&index.planes[run.plane as usize].name))
+        .text("program_id", |run| run.label, |run| program_id(label(run)))
+        .text("program_name", |run| run.label, |run| label(run).op.program_name.as_ref())
+        .int("call_index", |run| Some(run.call_index))
+        .int("step", |run| Some(run.step).filter(|step| *step != NO_STEP))
+        .int("start_ps", |run| Some(run.start))
+        .int("duration_ps", |run| Some(run.duration))
+        .int("busy_ps", |run| Some(run.busy))
+        .int("op_count", |run| Some(run.op_count))
+        .text("source", |run| run.source, |run| Some(run.source()));
 }
 
-pub fn collectives(writer: &mut TableWriter, capture_id: &str, host: &HostEntry, timeline: &Timeline) -> Result<()> {
-    let (key, program_ids) = (host_key(capture_id, host), program_ids(timeline));
-    // An op's cost goes to the kernel of it that ran most often.
-    let mut charged = HashMap::new();
-    for (label, number) in
-        timeline.labels.iter().zip(0..).filter(|(label, _)| label.collective.is_some() && label.op.kernel.is_some())
-    {
-        let best = charged.entry((label.plane, label.op.key())).or_insert((label.count, number));
-        *best = (*best).max((label.count, number));
-    }
-    let is_charged = |(label, number): (&Label, u32)| {
-        charged.get(&(label.plane, label.op.key())).is_none_or(|best| best.1 == number)
-    };
-    let is_charged: Vec<_> = timeline.labels.iter().zip(0..).map(is_charged).collect();
-    timeline.collectives.try_for_each(|run| {
-        let costed = is_charged[run.label as usize].then_some(&timeline.labels[run.label as usize].op);
-        let (label, is_whole) = (&timeline.labels[run.label as usize], run.duration >= 0);
-        let cells = row![
-            device: &timeline.index.planes[run.plane as usize].name,
-            kind: label.collective.map(|(kind, _)| kind.0),
-            name: &label.op.name,
-            program_id: &program_ids[run.label as usize],
-            framework_op: &label.op.framework_name,
-            kernel_name: &label.op.kernel,
-            call_index: run.call_index,
-            step: Some(run.step).filter(|step| *step != NO_STEP),
-            is_async: run.is_async != 0,
-            start_ps: run.start,
-            duration_ps: is_whole.then_some(run.duration),
-            exposed_ps: is_whole.then_some(run.exposed),
-            size_bytes: label.bytes,
-            replica_groups: &label.op.replica_groups,
-            group_size: label.op.group_size,
-            flops: costed.and_then(|op| Some(op.flops? as f64)),
-            bytes_accessed: costed.and_then(|op| Some(op.bytes_accessed? as f64)),
-            cost_source: costed.and_then(|op| op.cost_source.name()),
-        ];
-        writer.push(&[&key, &cells])
-    })
+pub fn collectives(columns: &mut Columns<CollectiveRun>, Timeline { index, labels, .. }: &Timeline) {
+    let (key, label) = (|run: &CollectiveRun| run.label, |run: &CollectiveRun| &labels[run.label as usize]);
+    let costed = |run: &CollectiveRun| label(run).bears_cost.then_some(&label(run).op);
+    columns
+        .text("device", |run| run.plane, |run| Some(&index.planes[run.plane as usize].name))
+        .text("kind", key, |run| label(run).collective.map(|(kind, _)| kind.0))
+        .text("name", key, |run| Some(&label(run).op.name))
+        .text("program_id", key, |run| program_id(label(run)))
+        .text("framework_op", key, |run| label(run).op.framework_name.as_ref())
+        .text("kernel_name", key, |run| label(run).op.kernel.as_ref())
+        .int("call_index", |run| Some(run.call_index))
+        .int("step", |run| Some(run.step).filter(|step| *step != NO_STEP))
+        .flag("is_async", |run| run.is_async != 0)
+        .int("start_ps", |run| Some(run.start))
+        .int("duration_ps", |run| (run.duration >= 0).then_some(run.duration))
+        .int("exposed_ps", |run| (run.duration >= 0).then_some(run.exposed))
+        .int("size_bytes", |run| label(run).bytes)
+        .text("replica_groups", key, |run| label(run).op.replica_groups.as_ref())
+        .int("group_size", |run| label(run).op.group_size)
+        .float("flops", |run| Some(costed(run)?.flops? as f64))
+        .float("bytes_accessed", |run| Some(costed(run)?.bytes_accessed? as f64))
+        .text("cost_source", key, |run| costed(run)?.cost_source.name());
 }

@@ -1,8 +1,9 @@
 //! Decoded events of one line. Strings stay in the bytes that were read.
 
 use std::borrow::Cow;
+use std::mem::take;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use super::wire::Wire;
 use super::{Dictionary, EventName, Index, Key, Keys, Line, Plane, Role};
@@ -42,7 +43,10 @@ impl<'a> Value<'a> {
     /// Empty text counts as none.
     pub fn text(self) -> Option<Cow<'a, str>> {
         match self {
-            Self::Text(bytes) if !bytes.is_empty() => Some(String::from_utf8_lossy(bytes)),
+            // The strict check is much the faster.
+            Self::Text(bytes) if !bytes.is_empty() => {
+                Some(str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed))
+            }
             Self::Shared(_, text) if !text.is_empty() => Some(text.into()),
             _ => None,
         }
@@ -163,7 +167,30 @@ impl Batch {
     }
 
     pub fn size(&self) -> usize {
-        self.bytes.len() + self.events.capacity() * size_of::<Event>() + self.stats.capacity() * size_of::<Stat>()
+        self.bytes.len() + size_of_val(&*self.events) + size_of_val(&*self.stats)
+    }
+}
+
+impl Drop for Batch {
+    fn drop(&mut self) {
+        let mut spares = self.index.spares.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if spares.len() < Spares::KEPT {
+            spares.push((take(&mut self.bytes), take(&mut self.events), take(&mut self.stats)));
+        }
+    }
+}
+
+type Buffers = (Vec<u8>, Vec<Event>, Vec<Stat>);
+
+/// The buffers of dropped batches. Used again, they are in the cache, and need no clearing and no growing.
+#[derive(Default)]
+pub(super) struct Spares(Mutex<Vec<Buffers>>);
+
+impl Spares {
+    const KEPT: usize = 4;
+
+    pub fn take(&self) -> Buffers {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).pop().unwrap_or_default()
     }
 }
 
@@ -207,7 +234,7 @@ impl<'a> EventRef<'a> {
     }
 
     /// The event's own stat, else that of its name.
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, key: Key) -> Option<Value<'a>> {
         if self.keys.has(key) { self.own(key).or_else(|| self.inherited(key)) } else { None }
     }
@@ -217,7 +244,7 @@ impl<'a> EventRef<'a> {
         self.metadata().stats.iter().find(|stat| stat.key == key).map(|stat| self.dictionary.value(stat))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn int(&self, key: Key) -> Option<i64> {
         if !self.keys.has(key) {
             return None;
@@ -228,6 +255,7 @@ impl<'a> EventRef<'a> {
         }
     }
 
+    #[inline]
     pub fn text(&self, key: Key) -> Option<Cow<'a, str>> {
         self.get(key)?.text()
     }
@@ -244,7 +272,7 @@ impl<'a> EventRef<'a> {
     }
 
     /// Start and end on a TPU's own clock where the event has it, else on the line's.
-    #[inline]
+    #[inline(always)]
     pub fn device_span(&self) -> (i64, i64) {
         let in_range = |time: &i64| (0..super::cursor::MAX_TIME).contains(time);
         match (self.int(Key::DeviceOffset).filter(in_range), self.int(Key::DeviceDuration).filter(in_range)) {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::batch::Tag;
 use super::index::EVENT;
-use super::wire::{BYTES, FIXED64, Malformed, VARINT, Wire, tag};
+use super::wire::{BYTES, FIXED64, Malformed, VARINT, Wire, short_varint, tag};
 use super::{Batch, Chunk, Dictionary, Event, Index, Key, Keys, Stat};
 use crate::error::Result;
 
@@ -27,11 +27,12 @@ pub(super) const REFERENCE: u64 = tag(7, VARINT);
 /// Stats that are not `wanted` are stepped over by their length.
 pub fn decode(index: &Arc<Index>, line_number: usize, chunk: &Chunk, wanted: Keys) -> Result<Batch> {
     let line = &index.lines[line_number];
-    let bytes = line.data.read(chunk.range.clone())?;
-    let dictionary = &index.planes[line.plane].dictionary;
-    let mut cursor =
-        Cursor { dictionary, origin: line.origin_ps, wanted, stats: Vec::with_capacity(chunk.event_count) };
-    let mut events = Vec::with_capacity(chunk.event_count);
+    let (mut bytes, mut events, mut stats) = index.spares.take();
+    line.data.read_into(&mut bytes, chunk.range.clone())?;
+    events.clear();
+    events.reserve(chunk.event_count);
+    stats.clear();
+    let mut cursor = Cursor { dictionary: &index.planes[line.plane].dictionary, origin: line.origin_ps, wanted, stats };
     cursor.events(&bytes, &mut events).map_err(|(malformed, at)| malformed.at(chunk.range.start + at as u64))?;
     let stats = cursor.stats;
     Ok(Batch { index: index.clone(), line_number, first_event: chunk.first_event, events, stats, bytes, receipt: None })
@@ -74,6 +75,9 @@ impl Cursor<'_> {
             duration = wire.wide_varint()? as i64;
         }
         while wire.at < end {
+            if self.plain_stat(wire, end, &mut keys) {
+                continue;
+            }
             if wire.take_tag(STAT, end) {
                 self.stat(wire, end, &mut keys)?;
                 continue;
@@ -110,6 +114,35 @@ impl Cursor<'_> {
             end_stat: self.stats.len() as u32,
             role,
         })
+    }
+
+    /// Takes a stat in the form that nearly all have: short, with a small id, and then one number or one text.
+    #[inline(always)]
+    fn plain_stat(&mut self, wire: &mut Wire, event_end: usize, keys: &mut Keys) -> bool {
+        let start = wire.at;
+        let Some(head) = wire.bytes.get(start..).and_then(<[u8]>::first_chunk::<13>) else { return false };
+        let [_, length, _, id, kind, value @ ..] = *head;
+        let end = start + 2 + usize::from(length);
+        let tags = u32::from_le_bytes([head[0], length, head[2], id]) & 0x80ff_80ff;
+        if u64::from(tags) != STAT | METADATA_ID << 16 || length < 4 || end > event_end {
+            return false;
+        }
+        let (name, key) = self.dictionary.small_stats[usize::from(id & 0x7f)];
+        if self.wanted.has(key) {
+            let Some((number, width)) = short_varint(u64::from_le_bytes(value)) else { return false };
+            let after = start + 5 + width;
+            let (tag, bits) = match u64::from(kind) {
+                INT if after == end => (Tag::Int, number),
+                UINT if after == end => (Tag::Uint, number),
+                REFERENCE if after == end => (Tag::Reference, self.dictionary.stat_position(number).into()),
+                TEXT if after as u64 + number == end as u64 => (Tag::Text, Stat::pack(after..end)),
+                _ => return false,
+            };
+            keys.insert(key);
+            self.stats.push(Stat { bits, name, key, tag });
+        }
+        wire.at = end;
+        true
     }
 
     #[inline(always)]

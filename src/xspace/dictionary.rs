@@ -62,8 +62,12 @@ pub struct Dictionary {
     /// The names of stats, and the texts that references point to. Each stands once.
     pub texts: Vec<Box<str>>,
     pub(super) stat_keys: Vec<Key>,
+    /// The position and key for each id of one byte.
+    pub(super) small_stats: [(u32, Key); 128],
     /// The well-known stats that the plane names.
     pub keys: Keys,
+    /// Those of its event names, each once.
+    roles: Vec<Role>,
     plane_stats: Vec<Stat>,
     /// The strings and bytes of the stats that are held here.
     values: Vec<u8>,
@@ -114,7 +118,7 @@ impl Dictionary {
     }
 
     pub fn has_role(&self, role: Role) -> bool {
-        self.event_codes.iter().any(|code| code.1 == role)
+        self.roles.contains(&role)
     }
 
     pub fn size(&self) -> usize {
@@ -138,7 +142,9 @@ impl Builder {
             event_codes: vec![(Keys::default(), Role::Plain)],
             texts: vec!["(unnamed)".into()],
             stat_keys: vec![Key::Other],
+            small_stats: [(Dictionary::MISSING, Key::Other); 128],
             keys: Keys::default(),
+            roles: Vec::new(),
             plane_stats: Vec::new(),
             values: Vec::new(),
         };
@@ -158,7 +164,11 @@ impl Builder {
 
     fn add_stat_name(&mut self, entry: proto::StatEntry) {
         let position = self.intern(&String::from_utf8_lossy(&entry.value.unwrap_or_default().name));
-        self.dictionary.stat_ids.insert(entry.key, position as usize);
+        let dictionary = &mut self.dictionary;
+        dictionary.stat_ids.insert(entry.key, position as usize);
+        if let Some(small) = usize::try_from(entry.key).ok().and_then(|id| dictionary.small_stats.get_mut(id)) {
+            *small = (position, dictionary.stat_keys[position as usize]);
+        }
     }
 
     fn add_event_name(&mut self, entry: proto::EventEntry, offset: u64) -> Result<()> {
@@ -175,7 +185,11 @@ impl Builder {
         stats.iter().for_each(|stat| keys.insert(stat.key));
         let dictionary = &mut self.dictionary;
         dictionary.event_ids.insert(entry.key, dictionary.events.len());
-        dictionary.event_codes.push((keys, Role::of(name)));
+        let role = Role::of(name);
+        dictionary.event_codes.push((keys, role));
+        if !dictionary.has_role(role) {
+            dictionary.roles.push(role);
+        }
         let display_name = text(&metadata.display_name).into();
         dictionary.events.push(EventName { name: name.into(), display_name, stats: stats.into() });
         Ok(())

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::batch::Spares;
 use super::outline::PlaneOutline;
 use super::reader::{Reader, check_stats};
 use super::wire::{BYTES, Wire, tag};
@@ -24,6 +25,7 @@ pub struct Index {
     pub errors: Vec<String>,
     pub warnings: Vec<String>,
     pub hostnames: Vec<String>,
+    pub(super) spares: Spares,
     /// Dropped with the index, to give its memory back to a budget.
     pub receipt: Option<Box<dyn Send + Sync>>,
 }
@@ -156,7 +158,8 @@ impl Index {
             planes[line.plane].event_count += line.event_count();
         }
         let Outline { errors, warnings, hostnames, .. } = outline;
-        let mut index = Self { data, planes, lines, clock, errors, warnings, hostnames, receipt: None };
+        let mut index =
+            Self { data, planes, lines, clock, errors, warnings, hostnames, spares: Spares::default(), receipt: None };
         index.number_events();
         Ok(index)
     }

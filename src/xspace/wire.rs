@@ -68,13 +68,10 @@ impl<'a> Wire<'a> {
     /// For numbers that rarely fit a byte. It takes eight bytes at once, with no branch on the length.
     #[inline(always)]
     pub fn wide_varint(&mut self) -> Result<u64, Malformed> {
-        if let Some(word) = self.bytes.get(self.at..).and_then(<[u8]>::first_chunk) {
-            let word = u64::from_le_bytes(*word);
-            let stops = !word & 0x8080_8080_8080_8080;
-            if stops != 0 {
-                self.at += (stops.trailing_zeros() as usize >> 3) + 1;
-                return Ok(pack_sevens(word & (stops ^ (stops - 1))));
-            }
+        let word = self.bytes.get(self.at..).and_then(<[u8]>::first_chunk);
+        if let Some((value, width)) = word.and_then(|word| short_varint(u64::from_le_bytes(*word))) {
+            self.at += width;
+            return Ok(value);
         }
         let value;
         (value, self.at) = bytewise_varint(self.bytes, self.at)?;
@@ -136,6 +133,13 @@ pub fn fields(message: &[u8]) -> impl Iterator<Item = Result<(u64, &[u8]), Malfo
             field.inspect_err(|_| wire.at = message.len())
         })
     })
+}
+
+/// The varint that starts these eight bytes, and its length, if it ends in them.
+#[inline(always)]
+pub fn short_varint(word: u64) -> Option<(u64, usize)> {
+    let stops = !word & 0x8080_8080_8080_8080;
+    (stops != 0).then(|| (pack_sevens(word & (stops ^ (stops - 1))), (stops.trailing_zeros() as usize >> 3) + 1))
 }
 
 /// Joins the low seven bits of each byte.

@@ -15,12 +15,15 @@ fn pack<T: Copy>(groups: &[[T; 8]], bits_of: impl Fn(T) -> u64, width: u32, out:
     let (start, bytes) = (out.len(), width as usize);
     // Whole words are written, so there is room for one past the end.
     out.resize(start + groups.len() * bytes + 16, 0);
-    for (group, at) in groups.iter().zip((start..).step_by(bytes)) {
-        if width <= 8 {
-            let word = group.iter().rev().fold(0, |word, value| word << width | bits_of(*value));
+    let places = groups.iter().zip((start..).step_by(bytes));
+    if width <= 8 {
+        for (group, at) in places {
+            let word = (0..8).fold(0, |word, number| word | bits_of(group[number]) << (width * number as u32));
             out[at..at + 8].copy_from_slice(&word.to_le_bytes());
-            continue;
         }
+        return out.truncate(start + groups.len() * bytes);
+    }
+    for (group, at) in places {
         let (mut pending, mut bits, mut at) = (0_u128, 0, at);
         for value in group {
             (pending, bits) = (pending | u128::from(bits_of(*value)) << bits, bits + width);
@@ -31,11 +34,17 @@ fn pack<T: Copy>(groups: &[[T; 8]], bits_of: impl Fn(T) -> u64, width: u32, out:
     out.truncate(start + groups.len() * bytes);
 }
 
+/// With no early exit, so that it compiles to a few vector instructions.
+#[inline(always)]
+fn all_are<T: Copy + PartialEq, const N: usize>(values: &[T; N], value: T) -> bool {
+    values.iter().fold(true, |all, other| all & (*other == value))
+}
+
 /// The hybrid of runs and bit packing, for levels and dictionary codes. A run is taken from 16 values on.
 pub fn hybrid<T: Copy + PartialEq + Into<u64>>(values: &[T], width: u32, out: &mut Vec<u8>) {
     let mut rest = values;
     while !rest.is_empty() {
-        let is_run = |next: &[T; 16]| next[0] == next[15] && next[0] == next[1] && *next == [next[0]; 16];
+        let is_run = |next: &[T; 16]| all_are(next, next[0]);
         let mixed =
             (0..rest.len()).step_by(8).find(|at| rest[*at..].first_chunk().is_some_and(is_run)).unwrap_or(rest.len());
         if mixed > 0 {
@@ -47,7 +56,7 @@ pub fn hybrid<T: Copy + PartialEq + Into<u64>>(values: &[T], width: u32, out: &m
             rest = &rest[mixed..];
         }
         let Some(&value) = rest.first() else { return };
-        let whole = 64 * rest.chunks_exact(64).take_while(|chunk| **chunk == [value; 64]).count();
+        let whole = 64 * rest.as_chunks::<64>().0.iter().take_while(|chunk| all_are(chunk, value)).count();
         let run = whole + rest[whole..].iter().take_while(|other| **other == value).count();
         encode_varint((run as u64) << 1, out);
         out.extend_from_slice(&value.into().to_le_bytes()[..width.div_ceil(8) as usize]);

@@ -4,6 +4,8 @@ use std::hash::BuildHasher;
 
 use hashbrown::HashTable;
 
+const SLOT_BITS: u32 = 11;
+
 #[derive(Default)]
 pub struct Texts {
     /// Each text after its length.
@@ -12,6 +14,8 @@ pub struct Texts {
     ranges: Vec<std::ops::Range<usize>>,
     /// One more than the code of each entry of a plane's dictionary, or 0.
     by_position: Vec<u32>,
+    /// Recent keys and their codes, each in the slot that its hash picks.
+    by_key: Vec<Option<(u64, Option<u32>)>>,
     by_content: HashTable<(u64, u32)>,
     hasher: foldhash::fast::RandomState,
 }
@@ -41,6 +45,23 @@ impl Texts {
         let code = self.add(text.as_bytes());
         self.by_position[position] = code + 1;
         code
+    }
+
+    /// For a text, or a NULL, that a number decides. While the number is remembered, the text is not made again.
+    #[inline]
+    pub fn code_by_key(&mut self, key: u64, code: impl FnOnce(&mut Self) -> Option<u32>) -> Option<u32> {
+        let slot = (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SLOT_BITS)) as usize;
+        match self.by_key.get(slot) {
+            Some(Some((known, code))) if *known == key => *code,
+            _ => self.remember(slot, key, code),
+        }
+    }
+
+    #[inline(never)]
+    fn remember(&mut self, slot: usize, key: u64, code: impl FnOnce(&mut Self) -> Option<u32>) -> Option<u32> {
+        let code = code(self);
+        self.by_key.resize(1 << SLOT_BITS, None);
+        self.by_key[slot].insert((key, code)).1
     }
 
     #[inline]

@@ -148,8 +148,8 @@ impl Links {
     }
 }
 
-fn join(graph: &mut LinkGraph, mut parents: Sorter<End>, mut children: Sorter<End>) -> Result<()> {
-    let (mut parents, mut children) = (parents.sorted()?, children.sorted()?);
+fn join(graph: &mut LinkGraph, parents: Sorter<End>, children: Sorter<End>) -> Result<()> {
+    let (mut parents, mut children) = (parents.into_sorted()?, children.into_sorted()?);
     let (mut from, mut to) = (Vec::new(), Vec::new());
     while let Some(key) = children.peek_key() {
         while parents.peek_key().is_some_and(|other| other < key) {

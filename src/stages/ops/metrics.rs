@@ -11,7 +11,7 @@ use super::shaped::{ShapedRuns, formula};
 use super::stack::OpStack;
 use super::{CostSource, Identified, NO_OP, Op};
 use crate::error::Result;
-use crate::flow::{Account, SpillVec};
+use crate::flow::{Account, Packed, Records};
 use crate::stages::diagnostic::{Diagnostic, Kind};
 use crate::stages::grouping::{Cause, Groups};
 use crate::xspace::{EventRef, Index, Key, LineKind, Role};
@@ -124,7 +124,7 @@ pub struct OpMeter {
     extents: BTreeMap<(usize, usize), (i64, i64)>,
     stack: OpStack,
     /// Whether a run was eager is known only after grouping, so its cause is kept, if any run can be.
-    causes: Option<SpillVec<OpCause>>,
+    causes: Option<Packed<OpCause>>,
     shaped: ShapedRuns,
     /// The latest kernel of an HLO op on this stream, with the id of the annotation that it ran under.
     last_kernel: Option<(usize, Option<i64>)>,
@@ -134,7 +134,7 @@ impl OpMeter {
     pub fn new(index: Arc<Index>, account: &Account) -> Self {
         let mut dictionaries = index.planes.iter().map(|plane| &plane.dictionary);
         let can_be_eager = dictionaries.any(|names| names.has_role(Role::EagerExecute) || names.keys.has(Key::IsEager));
-        let causes = can_be_eager.then(|| SpillVec::sequential(account));
+        let causes = can_be_eager.then(|| Packed::new(account));
         Self {
             index,
             ops: Vec::new(),
@@ -210,13 +210,13 @@ impl OpMeter {
 
     pub fn finish(mut self, groups: &Groups) -> Result<Ops> {
         self.stack.close(charge_to(&mut self.tallies));
-        if let Some(causes) = &mut self.causes {
+        if let Some(causes) = self.causes {
             let mut lookup = groups.lookup();
-            for at in 0..causes.len() {
-                let OpCause { op, cause } = causes.get(at)?;
+            Records(vec![causes]).try_for_each(|OpCause { op, cause }| {
                 let is_eager = &mut self.tallies[op as usize].metrics.is_eager;
                 *is_eager = *is_eager || lookup.is_eager(cause)?;
-            }
+                Ok(())
+            })?;
         }
         for (op, costs) in self.shaped.finish(&self.ops) {
             let tally = &mut self.tallies[op as usize];

@@ -70,7 +70,7 @@ impl StepEvents {
 
     pub fn add(&mut self, nested: Arc<Nested>) -> Result<()> {
         match (nested.batch.plane().kind, nested.batch.line().kind) {
-            (_, LineKind::Thread) => self.add_host(&nested)?,
+            (_, LineKind::Thread) => self.gpu.end_devices().and_then(|()| self.add_host(&nested))?,
             (_, LineKind::Stream) => self.gpu.add(&nested)?,
             (PlaneKind::Tpu, _) => self.tpu.add(&nested),
             _ => {}

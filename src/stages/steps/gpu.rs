@@ -133,6 +133,11 @@ impl GpuEvents {
         Ok(())
     }
 
+    /// Puts the work in order while the host is still being read, since finding steps holds up everything else.
+    pub fn end_devices(&mut self) -> Result<()> {
+        self.work.merge_runs(&self.account)
+    }
+
     /// A step is its slowest GPU's run. But a wait for input comes before the first kernel, so on a host that records
     /// such waits, an annotation that contains the run is the step.
     pub fn steps(mut self, groups: &Groups, host: &mut Sorter<HostWork>, waits_for_input: bool) -> Result<Vec<Draft>> {

@@ -58,19 +58,28 @@ impl Source {
     }
 }
 
-/// Time by kind of work, with no instant counted twice. A kind that was not observed is `None`.
+/// Time by kind of work, with no instant counted twice.
 #[derive(Debug, Clone, Copy, Default, Archive, Serialize, Deserialize)]
-pub struct Breakdown([Option<i64>; Work::COUNT]);
+pub struct Breakdown {
+    times: [i64; Work::COUNT],
+    /// A bit for each kind. The others' times are unknown.
+    observed: u16,
+}
 
 impl Breakdown {
     fn of(totals: &[i64; Work::COUNT], observed: &[Work]) -> Self {
         let mut breakdown = Self::default();
-        observed.iter().for_each(|work| breakdown.0[*work as usize] = Some(totals[*work as usize]));
+        observed.iter().for_each(|work| breakdown.set(*work, totals[*work as usize]));
         breakdown
     }
 
+    fn set(&mut self, work: Work, time: i64) {
+        self.times[work as usize] = time;
+        self.observed |= 1 << work as u16;
+    }
+
     pub fn get(&self, work: Work) -> Option<i64> {
-        self.0[work as usize]
+        (self.observed & 1 << work as u16 != 0).then_some(self.times[work as usize])
     }
 
     pub fn device_compute(&self) -> Option<i64> {
@@ -91,7 +100,7 @@ impl Breakdown {
     }
 
     pub fn idle(&self, duration: i64) -> i64 {
-        duration - self.0.iter().flatten().sum::<i64>()
+        duration - self.times.iter().sum::<i64>()
     }
 }
 

@@ -9,6 +9,8 @@ pub struct Sweep {
     now: i64,
     /// When the work of each kind that has started so far ends.
     until: [i64; Work::COUNT],
+    /// A bit for each kind whose work may not have ended.
+    under_way: u16,
     totals: [i64; Work::COUNT],
     /// From the start of the first work to the end of the last.
     pub extent: Option<(i64, i64)>,
@@ -18,7 +20,14 @@ impl Sweep {
     pub const UNBOUNDED: (i64, i64) = (i64::MIN, i64::MAX);
 
     pub fn new((start, end): (i64, i64)) -> Self {
-        Self { window_end: end, now: start, until: [i64::MIN; Work::COUNT], totals: [0; Work::COUNT], extent: None }
+        Self {
+            window_end: end,
+            now: start,
+            until: [i64::MIN; Work::COUNT],
+            under_way: 0,
+            totals: [0; Work::COUNT],
+            extent: None,
+        }
     }
 
     /// Work must come in start order.
@@ -27,15 +36,18 @@ impl Sweep {
         self.extent = Some(self.extent.map_or((start, end), |extent| (extent.0, extent.1.max(end))));
         self.advance(start);
         self.until[work as usize] = self.until[work as usize].max(end);
+        self.under_way |= 1 << work as u16;
     }
 
     #[inline]
     fn advance(&mut self, to: i64) {
         let to = to.min(self.window_end);
-        for (until, total) in self.until.iter().zip(&mut self.totals) {
-            let stop = to.min(*until).max(self.now);
-            *total += stop - self.now;
+        while self.under_way != 0 && self.now < to {
+            let work = self.under_way.trailing_zeros() as usize;
+            let stop = to.min(self.until[work]).max(self.now);
+            self.totals[work] += stop - self.now;
             self.now = stop;
+            self.under_way &= !(u16::from(self.until[work] <= stop) << work);
         }
         self.now = self.now.max(to);
     }

@@ -118,7 +118,7 @@ impl TpuEvents {
         let mut core = self.cores.pop_if(|core| core.plane == line.plane).unwrap_or_else(|| Core {
             plane: line.plane,
             has_steps: line.kind == LineKind::TpuSteps,
-            spans: Windows::default(),
+            spans: Windows::with_capacity(line.event_count() as usize),
         });
         let positions = self.name_positions.of(batch);
         for (event, &node) in batch.iter().zip(&nested.nodes).filter(|(event, _)| event.has_start()) {
@@ -234,6 +234,6 @@ fn unmarked_steps(cores: SpansByCore, source: Source, name: Option<&str>) -> Vec
 fn blame_input(draft: &mut Option<Draft>, mut host: Sweep) {
     let input = host.totals().iter().sum::<i64>();
     for device in draft.iter_mut().flat_map(|draft| &mut draft.step.devices) {
-        device.breakdown.0[Work::InputWait as usize] = Some(input.min(device.breakdown.idle(device.duration)));
+        device.breakdown.set(Work::InputWait, input.min(device.breakdown.idle(device.duration)));
     }
 }

@@ -101,7 +101,7 @@ fn op_code(label: &Label) -> Option<u64> {
 impl Waits {
     pub fn new(timeline: &Timeline, account: &Account) -> Result<Self> {
         let mut waits = Self::default();
-        let mut calls = waits.collect_calls(timeline, account)?;
+        let calls = waits.collect_calls(timeline, account)?;
         // The time that each device waited in each step. A sum of its calls would count overlaps twice, and miss cut ones.
         let mut exposed = HashMap::default();
         for time in timeline.devices.iter() {
@@ -113,7 +113,7 @@ impl Waits {
                 }
             }
         }
-        let (mut sorted, mut of_round) = (calls.sorted()?, Vec::new());
+        let (mut sorted, mut of_round) = (calls.into_sorted()?, Vec::new());
         while let Some(round) = sorted.peek_key() {
             while let Some(call) = sorted.pop_if(|key| key == round)? {
                 of_round.push(call);

@@ -54,12 +54,13 @@ impl HandoffFinder {
         Self { produced: Sorter::new(&account), consumed: Sorter::new(&account), line: 0, stack: Vec::new(), account }
     }
 
+    pub fn wants(batch: &Batch) -> bool {
+        batch.line().kind == LineKind::Thread && batch.plane().dictionary.keys.has(Key::ElementId)
+    }
+
     pub fn add(&mut self, batch: Arc<Batch>) -> Result<()> {
         if std::mem::replace(&mut self.line, batch.line_number) != self.line {
             self.stack.clear();
-        }
-        if batch.line().kind != LineKind::Thread || !batch.plane().dictionary.keys.has(Key::ElementId) {
-            return Ok(());
         }
         for (event, number) in batch.iter().zip(batch.first_event..) {
             let id = match event.role {

@@ -106,12 +106,13 @@ impl IteratorMeter {
         Self { calls: SpillVec::random(account), paths, paths_of_names, pipelines, line: 0, open }
     }
 
+    pub fn wants(batch: &Batch) -> bool {
+        batch.line().kind == LineKind::Thread && batch.plane().dictionary.has_role(Role::Iterator)
+    }
+
     pub fn add(&mut self, batch: Arc<Batch>) -> Result<()> {
         if std::mem::replace(&mut self.line, batch.line_number) != self.line {
             self.open.clear();
-        }
-        if batch.line().kind != LineKind::Thread {
-            return Ok(());
         }
         let paths = self.paths_of_names.of(&batch);
         for (event, number) in

@@ -1,26 +1,27 @@
-//! Keeps a small record of everything that a device did, and then walks each device's records in time order.
+//! Keeps a small record of everything that a device did.
 
 use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
+use foldhash::HashMap;
 
-use super::collectives::CollectiveFinder;
-use super::gaps::GapFinder;
-use super::runs::{Launch, RunFinder};
-use super::sweep::DeviceSweep;
-use super::{DeviceTime, Part, Timeline};
+use super::Part;
+use super::gaps::{GapFinder, LongestGaps};
+use super::runs::Launch;
+use super::walk::{Lane, Recording};
 use crate::error::Result;
-use crate::flow::{Account, IdTable, Keyed, Records, Sorter, SpillVec};
+use crate::flow::{Account, IdTable, Keyed, Sorter};
 use crate::hlo::text::recorded;
 use crate::hlo::{Collective, Phase, split_program_id};
 use crate::stages::PerName;
 use crate::stages::ops::{Identified, NO_OP, Op};
-use crate::stages::steps::{Resolved, Work, refine_gpu_work};
+use crate::stages::steps::{Work, refine_gpu_work};
 use crate::stages::windows::Windows;
-use crate::xspace::{EventRef, Index, Key, LineKind, Role};
+use crate::xspace::{EventRef, Index, Key, LineKind, Plane, Role};
 
 pub(super) const NO_ID: i64 = i64::MIN;
 const NO_LABEL: u32 = u32::MAX;
+const MAX_LANES: usize = 8;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -50,6 +51,8 @@ pub struct Label {
     pub part: Option<Part>,
     pub collective: Option<(Collective, Phase)>,
     pub bytes: Option<u64>,
+    /// A collective op's cost goes to the kernel of it that ran most often.
+    pub bears_cost: bool,
     pub plane: usize,
     pub count: u64,
     pub(super) first_start: i64,
@@ -79,9 +82,12 @@ impl Label {
         let part = part.filter(|_| line != LineKind::TpuAsyncOps);
         let bytes =
             collective.and_then(|_| op.operand_bytes.or_else(|| recorded::operand_bytes(op.hlo_text.as_deref()?)));
-        Self { op, line, part, collective, bytes, plane, count: 0, first_start: i64::MAX, last_start: i64::MIN }
+        let (first_start, last_start) = (i64::MAX, i64::MIN);
+        Self { op, line, part, collective, bytes, bears_cost: true, plane, count: 0, first_start, last_start }
     }
 }
+
+pub struct Searched(LongestGaps, Sorter<Activity>);
 
 pub struct Activities {
     index: Arc<Index>,
@@ -90,12 +96,12 @@ pub struct Activities {
     ops: Vec<(Arc<Op>, [u32; 2])>,
     labels_of_names: PerName<u32>,
     labels: Vec<Label>,
-    activities: Sorter<Activity>,
+    /// Devices are dealt into these in order, so that each can be walked on its own thread.
+    lanes: Vec<Sorter<Activity>>,
     window: (i64, i64),
     /// By plane: the runs that have no times on their TPU's clock, each with the extent of its ops on it.
     unclocked_runs: Vec<Windows<Option<(i64, i64)>>>,
-    /// Made when the first host line comes, since devices are read before it.
-    gaps: Option<GapFinder>,
+    gaps: GapFinder,
     launches: Sorter<Launch>,
     /// The line, end and number of the latest event that launches a whole program.
     program_launch: Option<(usize, i64, u64)>,
@@ -104,6 +110,8 @@ pub struct Activities {
 
 impl Activities {
     pub fn new(index: Arc<Index>, account: Account) -> Self {
+        // A lane holds some pages whatever the budget says.
+        let lanes = (account.limit() >> 27).clamp(1, MAX_LANES);
         Self {
             has_device: index.has_device_events(),
             unclocked_runs: index.planes.iter().map(|_| Windows::default()).collect(),
@@ -111,9 +119,9 @@ impl Activities {
             ops: Vec::new(),
             labels_of_names: PerName::default(),
             labels: Vec::new(),
-            activities: Sorter::new(&account),
+            lanes: (0..lanes).map(|_| Sorter::new(&account)).collect(),
             window: (i64::MAX, i64::MIN),
-            gaps: None,
+            gaps: GapFinder::default(),
             launches: Sorter::new(&account),
             program_launch: None,
             account,
@@ -133,7 +141,8 @@ impl Activities {
 
     fn add_work(&mut self, identified: &Identified) -> Result<()> {
         let (batch, line) = (&identified.nested.batch, identified.nested.batch.line());
-        let labels_of_names = self.labels_of_names.of(batch);
+        let (labels_of_names, lane) =
+            (self.labels_of_names.of(batch), lane_of(&self.index, line.plane, self.lanes.len()));
         for (event, &op) in batch.iter().zip(&identified.ops).filter(|(event, _)| event.has_start()) {
             let (start, end) = (event.start, event.end());
             if line.kind == LineKind::Thread && (op == NO_OP || !self.ops[op as usize].0.is_hlo) {
@@ -190,7 +199,7 @@ impl Activities {
             }
             (seen.count, seen.first_start, seen.last_start) =
                 (seen.count + 1, seen.first_start.min(start), seen.last_start.max(start));
-            self.activities.push(Activity {
+            self.lanes[lane].push(Activity {
                 start,
                 end,
                 detail: detail.unwrap_or(NO_ID),
@@ -201,14 +210,31 @@ impl Activities {
         Ok(())
     }
 
-    fn take_gaps(&mut self) -> Result<GapFinder> {
-        self.gaps.take().map_or_else(|| GapFinder::new(self.activities.sorted()?, &self.labels, self.window), Ok)
+    /// Devices are read before the host. Between the two come the jobs of [`Self::gap_jobs`].
+    pub fn is_before_host(identified: &Identified) -> bool {
+        identified.nested.batch.line().kind != LineKind::Thread
+    }
+
+    /// Lends each lane to a job that finds its gaps. [`Self::take_back`] wants their results in order.
+    pub fn gap_jobs(&mut self) -> Vec<impl FnOnce() -> Result<Searched> + use<>> {
+        let (is_work, window): (Arc<[_]>, _) =
+            (self.labels.iter().map(|label| label.part.is_some()).collect(), self.window);
+        let job = |mut lane: Sorter<Activity>| {
+            let is_work = is_work.clone();
+            move || Ok(Searched(LongestGaps::new(lane.sorted()?, &is_work, window)?, lane))
+        };
+        if self.has_device { self.lanes.drain(..).map(job).collect() } else { Vec::new() }
+    }
+
+    pub fn take_back(&mut self, searched: Vec<Searched>) {
+        let (gaps, lanes): (_, Vec<_>) = searched.into_iter().map(|Searched(gaps, lane)| (gaps, lane)).unzip();
+        self.gaps = GapFinder::new(gaps);
+        self.lanes.extend(lanes);
     }
 
     fn add_host(&mut self, identified: &Identified) -> Result<()> {
-        let (batch, mut gaps) = (&identified.nested.batch, self.take_gaps()?);
-        gaps.add_host(batch);
-        self.gaps = Some(gaps);
+        let batch = &identified.nested.batch;
+        self.gaps.add_host(batch);
         for (event, number) in batch.iter().zip(batch.first_event..) {
             if event.role == Role::ProgramLaunch {
                 self.program_launch = Some((batch.line_number, event.end(), number));
@@ -222,39 +248,37 @@ impl Activities {
         Ok(())
     }
 
-    pub fn finish(mut self, steps: &Resolved) -> Result<Timeline> {
-        let mut gaps = if self.has_device { self.take_gaps()? } else { GapFinder::default() };
-        let mut launches = IdTable::new(self.launches, &self.account)?;
-        let (mut runs, mut collectives) = (SpillVec::sequential(&self.account), SpillVec::sequential(&self.account));
-        let (mut sorted, mut devices, labels) = (self.activities.sorted()?, Vec::new(), &self.labels);
-        while let Some((plane, _)) = sorted.peek_key() {
-            let mut sweep = DeviceSweep::new(self.window, steps.windows(&self.index, plane as usize));
-            let mut run_finder = RunFinder::new(labels, plane as usize, &mut launches, &mut runs);
-            let mut collective_finder = CollectiveFinder::new(labels, plane as usize, &mut collectives);
-            while let Some(mut activity) = sorted.pop_if(|key| key.0 == plane)? {
-                let label = &labels[activity.label as usize];
-                if label.line == LineKind::TpuModules && activity.detail == NO_ID {
-                    let extent = self.unclocked_runs[plane as usize]
-                        .find(activity.start, activity.end)
-                        .and_then(|extent| *extent);
-                    activity.detail = extent.map_or(activity.end - activity.start, |(first, last)| last - first);
-                }
-                collective_finder.close_until(activity.start, &sweep)?;
-                run_finder.close_until(activity.start, &sweep)?;
-                sweep.add(label.part, activity.start, activity.end);
-                collective_finder.add(&activity, &sweep);
-                run_finder.add(&activity, &sweep)?;
-            }
-            collective_finder.finish(&sweep)?;
-            run_finder.finish(&sweep)?;
-            let gaps = gaps.take(plane, &sweep, labels, &self.index);
-            devices.push(DeviceTime {
-                device: self.index.planes[plane as usize].name.clone(),
-                rows: sweep.finish(),
-                gaps,
-            });
+    /// All that can be done before the steps are known.
+    pub fn finish(mut self) -> Result<(Recording, Vec<Lane>)> {
+        let launches = IdTable::new(self.launches, &self.account)?;
+        charge_costs(&mut self.labels);
+        let mut lanes = Vec::from_iter(
+            self.lanes.into_iter().map(|activities| Lane { activities, unclocked_runs: HashMap::default() }),
+        );
+        for (plane, runs) in self.unclocked_runs.into_iter().enumerate().filter(|(_, runs)| !runs.items.is_empty()) {
+            let lane = lane_of(&self.index, plane, lanes.len());
+            lanes[lane].unclocked_runs.insert(plane as u32, runs);
         }
-        let (runs, collectives) = (Records::new(runs), Records::new(collectives));
-        Ok(Timeline { index: self.index, devices: Arc::new(devices), labels: self.labels, runs, collectives })
+        lanes.retain(|lane| !lane.activities.is_empty());
+        let Self { index, labels, window, gaps, account, .. } = self;
+        Ok((Recording { index, labels, window, gaps, launches, account }, lanes))
+    }
+}
+
+/// By the share of the devices' events that come before the plane's.
+fn lane_of(index: &Index, plane: usize, lanes: usize) -> usize {
+    let events = |planes: &[Plane]| {
+        planes.iter().filter(|plane| plane.kind.is_device()).map(|plane| plane.event_count).sum::<u64>()
+    };
+    let middle = events(&index.planes[..plane]) + events(&index.planes[plane..=plane]) / 2;
+    (middle * lanes as u64 / (events(&index.planes) + 1)) as usize
+}
+
+fn charge_costs(labels: &mut [Label]) {
+    let mut kernels =
+        Vec::from_iter(labels.iter_mut().filter(|label| label.collective.is_some() && label.op.kernel.is_some()));
+    kernels.sort_by(|a, b| (a.plane, a.op.key(), a.count).cmp(&(b.plane, b.op.key(), b.count)));
+    for of_op in kernels.chunk_by_mut(|a, b| (a.plane, a.op.key()) == (b.plane, b.op.key())) {
+        of_op.iter_mut().rev().skip(1).for_each(|label| label.bears_cost = false);
     }
 }

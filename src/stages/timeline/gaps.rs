@@ -41,8 +41,12 @@ pub(super) struct GapFinder {
     shortest: i64,
 }
 
-impl GapFinder {
-    pub fn new(mut activities: Sorted<Activity>, labels: &[Label], window: (i64, i64)) -> Result<Self> {
+/// The longest gaps of some devices.
+pub struct LongestGaps(BTreeMap<u32, BinaryHeap<Found>>);
+
+impl LongestGaps {
+    /// `is_work` tells for each label whether its activities keep a device busy.
+    pub(super) fn new(mut activities: Sorted<Activity>, is_work: &[bool], window: (i64, i64)) -> Result<Self> {
         let mut longest = BTreeMap::<u32, BinaryHeap<Found>>::new();
         while let Some((plane, _)) = activities.peek_key() {
             let (heap, mut busy_until, mut before) = (longest.entry(plane).or_default(), window.0, None);
@@ -59,7 +63,7 @@ impl GapFinder {
                 }
             };
             while let Some(next) = activities.pop_if(|key| key.0 == plane)? {
-                if labels[next.label as usize].part.is_some() && next.end >= busy_until {
+                if is_work[next.label as usize] && next.end >= busy_until {
                     consider(busy_until, next.start, [before, Some(next.label)]);
                     (busy_until, before) = (next.end, Some(next.label));
                 }
@@ -68,9 +72,16 @@ impl GapFinder {
                 consider(busy_until, window.1, [before, None]);
             }
         }
-        let mut gaps: BTreeMap<_, _> = longest.into_iter().map(|(plane, heap)| (plane, heap.into_vec())).collect();
+        Ok(Self(longest))
+    }
+}
+
+impl GapFinder {
+    pub fn new(lanes: Vec<LongestGaps>) -> Self {
+        let mut gaps: BTreeMap<_, _> =
+            lanes.into_iter().flat_map(|lane| lane.0).map(|(plane, heap)| (plane, heap.into_vec())).collect();
         gaps.values_mut().for_each(|gaps| gaps.sort_by_key(|gap| gap.start));
-        Ok(Self { shortest: gaps.values().flatten().map(|gap| gap.longest_first.0).min().unwrap_or(i64::MAX), gaps })
+        Self { shortest: gaps.values().flatten().map(|gap| gap.longest_first.0).min().unwrap_or(i64::MAX), gaps }
     }
 
     pub fn add_host(&mut self, batch: &Batch) {
@@ -94,8 +105,8 @@ impl GapFinder {
         }
     }
 
-    pub fn take(&mut self, plane: u32, sweep: &DeviceSweep, labels: &[Label], index: &Index) -> Vec<Gap> {
-        let mut found = self.gaps.remove(&plane).unwrap_or_default();
+    pub fn of_device(&self, plane: u32, sweep: &DeviceSweep, labels: &[Label], index: &Index) -> Vec<Gap> {
+        let mut found = Vec::from_iter(self.gaps.get(&plane).into_iter().flatten());
         found.sort_unstable();
         let op = |label: Option<u32>| {
             Some(&labels[label? as usize])
@@ -106,7 +117,7 @@ impl GapFinder {
             let line = &index.lines[line];
             (index.planes[line.plane].dictionary.events[name as usize].name.to_string(), line.name.clone())
         };
-        let gap = |found: Found| Gap {
+        let gap = |found: &Found| Gap {
             start: found.start,
             duration: found.longest_first.0,
             step: Some(sweep.step_at(found.start + found.longest_first.0 / 2)).filter(|step| *step != NO_STEP),

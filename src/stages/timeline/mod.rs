@@ -7,6 +7,7 @@ mod collectives;
 mod gaps;
 mod runs;
 mod sweep;
+mod walk;
 
 use std::sync::Arc;
 

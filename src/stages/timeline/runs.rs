@@ -8,7 +8,7 @@ use super::Part;
 use super::activity::{Activity, Label, NO_ID};
 use super::sweep::DeviceSweep;
 use crate::error::Result;
-use crate::flow::{IdTable, Keyed, SpillVec};
+use crate::flow::{IdTable, Keyed, Packed};
 use crate::xspace::LineKind;
 
 /// How many calls of one program can be under way at once, as on a CPU with async dispatch.
@@ -44,7 +44,7 @@ pub struct ProgramRun {
     pub label: u32,
     pub plane: u32,
     pub step: u32,
-    source: u32,
+    pub source: u32,
 }
 
 impl ProgramRun {
@@ -71,16 +71,16 @@ pub(super) struct RunFinder<'a> {
     /// On a TPU: each recorded run's end, and the busy time and op count at its start.
     recorded: VecDeque<(i64, ProgramRun)>,
     tpu_ops: u64,
-    launches: &'a mut IdTable<Launch>,
-    found: &'a mut SpillVec<ProgramRun>,
+    launches: IdTable<Launch>,
+    found: &'a mut Packed<ProgramRun>,
 }
 
 impl<'a> RunFinder<'a> {
     pub fn new(
         labels: &'a [Label],
         plane: usize,
-        launches: &'a mut IdTable<Launch>,
-        found: &'a mut SpillVec<ProgramRun>,
+        launches: IdTable<Launch>,
+        found: &'a mut Packed<ProgramRun>,
     ) -> Self {
         let mut members = BTreeMap::<_, Vec<u32>>::new();
         for (label, position) in

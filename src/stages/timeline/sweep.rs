@@ -11,14 +11,16 @@ pub(super) struct DeviceSweep {
     sums: [i64; 5],
     steps: Vec<(i64, i64, u32)>,
     in_steps: Vec<[i64; 5]>,
-    /// The first step that has not ended.
-    next_step: usize,
+    /// How many of the steps' starts and ends have been passed, and when the next one is.
+    edges: usize,
+    next_edge: i64,
 }
 
 impl DeviceSweep {
     pub fn new((start, window_end): (i64, i64), steps: Vec<(i64, i64, u32)>) -> Self {
         let until = [i64::MIN, i64::MIN, i64::MIN, i64::MIN, i64::MAX];
-        Self { window_end, now: start, until, sums: [0; 5], in_steps: vec![[0; 5]; steps.len()], steps, next_step: 0 }
+        let (in_steps, next_edge) = (vec![[0; 5]; steps.len()], steps.first().map_or(i64::MAX, |step| step.0));
+        Self { window_end, now: start, until, sums: [0; 5], in_steps, steps, edges: 0, next_edge }
     }
 
     /// Work must come in start order.
@@ -32,25 +34,27 @@ impl DeviceSweep {
 
     #[inline]
     fn advance(&mut self, to: i64) {
-        loop {
-            while self.steps.get(self.next_step).is_some_and(|step| step.1 <= self.now) {
-                self.next_step += 1;
-            }
-            if self.now >= to {
-                return;
-            }
-            let step = self.steps.get(self.next_step);
-            let is_inside = step.is_some_and(|step| step.0 <= self.now);
-            let boundary = to.min(step.map_or(i64::MAX, |step| if is_inside { step.1 } else { step.0 }));
-            for (part, until) in self.until.into_iter().enumerate() {
-                let time = boundary.min(until).max(self.now) - self.now;
-                self.now += time;
-                self.sums[part] += time;
-                if is_inside {
-                    self.in_steps[self.next_step][part] += time;
-                }
-            }
+        while self.next_edge < to {
+            self.give_out(self.next_edge);
+            self.pass_edge();
         }
+        self.give_out(to);
+    }
+
+    #[inline(always)]
+    fn give_out(&mut self, to: i64) {
+        for (until, sum) in self.until.iter().zip(&mut self.sums) {
+            let stop = to.min(*until).max(self.now);
+            *sum += stop - self.now;
+            self.now = stop;
+        }
+    }
+
+    /// A step's times are the sums at its end less those at its start.
+    fn pass_edge(&mut self) {
+        self.in_steps[self.edges / 2].iter_mut().zip(self.sums).for_each(|(time, sum)| *time = sum - *time);
+        self.edges += 1;
+        self.next_edge = self.steps.get(self.edges / 2).map_or(i64::MAX, |step| [step.0, step.1][self.edges % 2]);
     }
 
     /// The time so far in the parts up to `last`, at a moment before which nothing more will start.
@@ -62,7 +66,7 @@ impl DeviceSweep {
 
     #[inline]
     pub fn step_at(&self, time: i64) -> u32 {
-        if let Some(step) = self.steps.get(self.next_step).filter(|step| (step.0..step.1).contains(&time)) {
+        if let Some(step) = self.steps.get(self.edges / 2).filter(|step| (step.0..step.1).contains(&time)) {
             return step.2;
         }
         let last_begun = self.steps.partition_point(|step| step.0 <= time).checked_sub(1).map(|at| self.steps[at]);
@@ -71,6 +75,9 @@ impl DeviceSweep {
 
     pub fn finish(mut self) -> Vec<(Option<u32>, [i64; 5])> {
         self.advance(self.window_end);
+        if self.edges % 2 == 1 {
+            self.pass_edge();
+        }
         let outside =
             std::array::from_fn(|part| self.sums[part] - self.in_steps.iter().map(|times| times[part]).sum::<i64>());
         self.steps.iter().map(|step| Some(step.2)).zip(self.in_steps).chain([(None, outside)]).collect()

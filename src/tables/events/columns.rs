@@ -33,56 +33,46 @@ pub struct StatMap<T> {
     pub names: Texts,
     keys: Vec<u32>,
     values: Vec<T>,
-    /// For each entry, and for each row that has none: whether it continues a row, and whether it is an entry.
-    repetition: Vec<u8>,
-    definition: Vec<u8>,
-    /// The positions among those of the entries that have no value.
+    /// How many entries each row has.
+    counts: Vec<u32>,
+    /// The positions of the entries that have no value.
     nulls: Vec<usize>,
-    /// The rows so far, as far as the last that has an entry.
-    rows: usize,
 }
 
 impl<T> StatMap<T> {
     /// Room that is never used costs no memory, and growing would copy.
-    pub fn new(room: usize) -> Self {
-        let [repetition, definition] = std::array::from_fn(|_| Vec::with_capacity(room));
+    pub fn new(rows: usize, room: usize) -> Self {
         let (keys, values) = (Vec::with_capacity(room), Vec::with_capacity(room));
-        Self { names: Texts::default(), keys, values, repetition, definition, nulls: Vec::new(), rows: 0 }
+        Self { names: Texts::default(), keys, values, counts: vec![0; rows], nulls: Vec::new() }
     }
 
+    /// Rows must come in order.
     #[inline(always)]
     pub fn push(&mut self, row: usize, key: u32, value: Option<T>) {
-        if row > self.rows {
-            self.add_empty_rows(row);
-        }
         match value {
             Some(value) => self.values.push(value),
-            None => self.nulls.push(self.definition.len()),
+            None => self.nulls.push(self.keys.len()),
         }
         self.keys.push(key);
-        self.repetition.push(u8::from(row < self.rows));
-        self.definition.push(1);
-        self.rows = row + 1;
+        self.counts[row] += 1;
     }
 
-    fn add_empty_rows(&mut self, end: usize) {
-        let length = self.definition.len() + end - self.rows;
-        self.repetition.resize(length, 0);
-        self.definition.resize(length, 0);
-    }
-
-    pub fn finish(mut self, rows: usize, is_nullable: bool, values: impl FnOnce(Vec<T>) -> Values) -> [Leaf; 2] {
-        self.add_empty_rows(rows);
-        let mut definition: Vec<_> = self.definition.iter().map(|level| level << u8::from(is_nullable)).collect();
-        self.nulls.iter().for_each(|null| definition[*null] = 1);
-        let values = Leaf { repetition: self.repetition.clone(), definition, values: values(self.values) };
-        [
-            Leaf {
-                repetition: self.repetition,
-                definition: self.definition,
-                values: Values::Texts(self.names, self.keys),
-            },
-            values,
-        ]
+    pub fn finish(self, is_nullable: bool, values: impl FnOnce(Vec<T>) -> Values) -> [Leaf; 2] {
+        // There is a level for each entry, and one for each row that has none.
+        let levels = self.keys.len() + self.counts.iter().filter(|count| **count == 0).count();
+        let is_any = u8::from(!self.keys.is_empty());
+        let (mut repetition, mut is_entry, mut at) = (vec![is_any; levels], vec![is_any; levels], 0);
+        for count in self.counts.iter().take_while(|_| is_any == 1) {
+            (repetition[at], is_entry[at]) = (0, u8::from(*count > 0));
+            at += (*count as usize).max(1);
+        }
+        let mut definition: Vec<_> = is_entry.iter().map(|level| level << u8::from(is_nullable)).collect();
+        let (mut entries, mut next) = (definition.iter_mut().filter(|level| **level > 0), 0);
+        for null in self.nulls {
+            entries.nth(null - next).into_iter().for_each(|level| *level = 1);
+            next = null + 1;
+        }
+        let values = Leaf { repetition: repetition.clone(), definition, values: values(self.values) };
+        [Leaf { repetition, definition: is_entry, values: Values::Texts(self.names, self.keys) }, values]
     }
 }

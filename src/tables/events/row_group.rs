@@ -50,11 +50,11 @@ impl<'a> Stats<'a> {
             dictionary,
             text_columns: std::array::from_fn(|_| (Texts::default(), Sparse::new(rows))),
             int_columns: std::array::from_fn(|_| Sparse::new(rows)),
-            ints: StatMap::new(4 * rows),
-            uints: StatMap::new(4 * rows),
-            doubles: StatMap::new(rows),
-            strings: (StatMap::new(4 * rows), Texts::default()),
-            bytes: (StatMap::new(rows), Texts::default()),
+            ints: StatMap::new(rows, 4 * rows),
+            uints: StatMap::new(rows, 4 * rows),
+            doubles: StatMap::new(rows, rows),
+            strings: (StatMap::new(rows, 4 * rows), Texts::default()),
+            bytes: (StatMap::new(rows, rows), Texts::default()),
             program_ids: HashMap::default(),
             seen: vec![(0, 0); dictionary.texts.len()],
             inherited_by_name: vec![None; dictionary.events.len()],
@@ -165,14 +165,14 @@ impl<'a> Stats<'a> {
         }
     }
 
-    fn finish(self, rows: usize, leaves: &mut Vec<Leaf>) {
+    fn finish(self, leaves: &mut Vec<Leaf>) {
         leaves.extend(self.text_columns.map(|(texts, codes)| codes.finish(|codes| Values::Texts(texts, codes))));
         leaves.extend(self.int_columns.map(|column| column.finish(Values::Ints)));
-        leaves.extend(self.ints.finish(rows, false, Values::Ints));
-        leaves.extend(self.uints.finish(rows, false, Values::Unsigned));
-        leaves.extend(self.doubles.finish(rows, false, Values::Doubles));
-        leaves.extend(self.strings.0.finish(rows, true, |codes| Values::Texts(self.strings.1, codes)));
-        leaves.extend(self.bytes.0.finish(rows, false, |codes| Values::Texts(self.bytes.1, codes)));
+        leaves.extend(self.ints.finish(false, Values::Ints));
+        leaves.extend(self.uints.finish(false, Values::Unsigned));
+        leaves.extend(self.doubles.finish(false, Values::Doubles));
+        leaves.extend(self.strings.0.finish(true, |codes| Values::Texts(self.strings.1, codes)));
+        leaves.extend(self.bytes.0.finish(false, |codes| Values::Texts(self.bytes.1, codes)));
     }
 }
 
@@ -249,6 +249,6 @@ pub fn leaves(host_key: &[String; 3], batches: &[Arc<PlacedEvents>], rows: usize
         occurrences.finish(Values::Ints),
         steps.finish(Values::Ints),
     ]);
-    stats.finish(rows, &mut leaves);
+    stats.finish(&mut leaves);
     leaves
 }
