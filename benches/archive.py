@@ -2,15 +2,15 @@
 
 import argparse
 import os
-import subprocess
 import tempfile
 import time
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import duckdb
+from measure import ROOT, distinct, run
 
-CAPTURES = Path(__file__).resolve().parent.parent / "tests/captures"
+CAPTURES = ROOT / "tests/captures"
 JOBS = 20
 
 
@@ -19,18 +19,7 @@ def write_archive(logs: Path, profile: bytes, count: int, days: int) -> None:
         taken = datetime(2025, 1, 1, tzinfo=UTC) + timedelta(days=days * number / count)
         folder = logs / f"job{number % JOBS}/plugins/profile" / taken.strftime("%Y_%m_%d_%H_%M_%S")
         folder.mkdir(parents=True)
-        # A host name of its own makes each file's content differ.
-        (folder / "host0.xplane.pb").write_bytes(profile + b"\x22\x08" + b"%08d" % number)
-
-
-def run(command: list[str | Path]) -> tuple[float, float]:
-    """Seconds, and the peak resident set in MiB. A child of this process would count this one's memory too."""
-    with tempfile.NamedTemporaryFile("r") as measured:
-        subprocess.run(
-            ["/usr/bin/time", "-f", "%e %M", "-o", measured.name, *command], stdout=subprocess.DEVNULL, check=True
-        )
-        seconds, kibibytes = map(float, measured.read().split())
-    return seconds, kibibytes / 1024
+        (folder / "host0.xplane.pb").write_bytes(distinct(profile, number))
 
 
 def main() -> None:

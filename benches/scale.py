@@ -1,0 +1,99 @@
+"""Times long files, many hosts and a tiny capture: `python benches/scale.py target/release/xlake`.
+
+It needs duckdb, the shared corpus, and 20 GB in TMPDIR.
+"""
+
+import argparse
+import os
+import shutil
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+
+import duckdb
+from measure import distinct, first_host, run, stretch
+
+LONG_CAPTURES = ["gpu-tf-bert-2020", "sim-gpu-pod", "jax-train"]
+
+
+def ingest(xlake: Path, logs: Path, *flags: str, runs: int = 1) -> tuple[float, float]:
+    """The median seconds and MiB. The last run's lake stays beside the logs."""
+
+    def once() -> tuple[float, float]:
+        shutil.rmtree(logs.with_name("lake"), ignore_errors=True)
+        os.sync()
+        return run([xlake, "ingest", logs, "--lake", logs.with_name("lake"), *flags])
+
+    seconds, memory = zip(*(once() for _ in range(runs)))
+    return median(seconds), median(memory)
+
+
+def digests(lake: Path) -> dict[str, object]:
+    """Each table's row count and a hash of its rows. `runs` tells of the run itself, so it is left out."""
+    tables = {file.parts[-3] for file in lake.glob("*/*/*.parquet")} - {"runs"}
+    query = "SELECT count(*), sum(hash(*COLUMNS(*))) FROM '{}/**/*.parquet'"
+    return {table: duckdb.sql(query.format(lake / table)).fetchall() for table in tables}
+
+
+def long_files(xlake: Path, scratch: Path) -> None:
+    logs = scratch / "logs"
+    for capture in LONG_CAPTURES:
+        stretch(capture, 500, logs)
+        tenth, _ = ingest(xlake, logs, "--memory-limit", "1GiB", runs=3)
+        shutil.rmtree(logs)
+        size = stretch(capture, 5000, logs).stat().st_size
+        seconds, memory = ingest(xlake, logs, "--memory-limit", "1GiB")
+        limited = digests(scratch / "lake")
+        free_seconds, free_memory = ingest(xlake, logs, "--memory-limit", "64GiB")
+        different = [table for table, digest in digests(scratch / "lake").items() if digest != limited[table]]
+        print(
+            f"{capture}, {size / 1e9:.1f} GB: {seconds:.1f} s and {memory:.0f} MiB under 1GiB, "
+            f"{seconds / tenth:.1f} times a tenth of it; {free_seconds:.1f} s and {free_memory:.0f} MiB with no limit; "
+            f"tables that differ: {different}"
+        )
+        shutil.rmtree(logs)
+
+
+def hosts(xlake: Path, scratch: Path) -> None:
+    profile, logs, lake = stretch("sim-gpu-pod", 10, scratch / "one").read_bytes(), scratch / "logs", scratch / "lake"
+    logs.mkdir()
+    for count in (4, 16, 64, 256):
+        for number in range(count):
+            (logs / f"host{number}.xplane.pb").write_bytes(distinct(profile, number))
+        seconds, memory = ingest(xlake, logs, runs=3)
+        files, manifest = len(list(lake.glob("*/*/*.parquet"))), (lake / "_xlake/manifest.json").stat().st_size
+        print(
+            f"{count} hosts of 10 MB: {seconds:.2f} s, {1000 * seconds / count:.0f} ms a host, {memory:.0f} MiB, "
+            f"{files} files, a manifest of {manifest / 1000:.0f} KB"
+        )
+
+
+def tiny(xlake: Path, scratch: Path) -> None:
+    profile = first_host("tf-memory").read_bytes()
+    times: dict[str, list[float]] = {"a new lake": [], "a lake that exists": []}
+    for number in range(51):
+        for position, samples in enumerate(times.values()):
+            logs = Path(tempfile.mkdtemp(dir=scratch))
+            (logs / "host0.xplane.pb").write_bytes(distinct(profile, position))
+            started = time.perf_counter()
+            subprocess.run([xlake, "ingest", logs, "--lake", scratch / str(number)], capture_output=True, check=True)
+            samples.append(time.perf_counter() - started)
+    for kind, samples in times.items():
+        print(f"{len(profile) / 1000:.0f} KB into {kind}: {1000 * median(samples):.1f} ms")
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (tiny, hosts, long_files)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("xlake", type=Path)
+    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
+    arguments = parser.parse_args()
+    for name in arguments.only:
+        with tempfile.TemporaryDirectory() as scratch:
+            parts[name](arguments.xlake, Path(scratch))
+
+
+if __name__ == "__main__":
+    main()
