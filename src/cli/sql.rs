@@ -32,6 +32,10 @@ enum Format {
 }
 
 pub fn run(Arguments { query, format }: Arguments, common: &Common) -> Result<ExitCode> {
+    // DuckDB would take a mistyped flag for a comment, and succeed.
+    if let Some(flag) = query.as_deref().filter(|query| query.starts_with('-') && !query.contains('\n')) {
+        return Err(Error::Usage(format!("'{flag}' is neither a flag nor a query; see `xlake sql --help`")));
+    }
     let mut script =
         tempfile::Builder::new().prefix("xlake-").suffix(".sql").tempfile().map_err(file::temporary_failure)?;
     script.write_all(Snapshot::open(&common.lake)?.views()?.as_bytes()).map_err(file::temporary_failure)?;

@@ -31,3 +31,9 @@ fn views_come_back_if_deleted_and_leave_a_users_file_alone() {
     scratch.ingest(&[]);
     assert_eq!(views(), "-- mine");
 }
+
+#[test]
+fn sql_refuses_a_mistyped_flag() {
+    let outcome = Scratch::new().run(&["sql", "--jsno"]);
+    assert!(outcome.status == 2 && outcome.stderr.contains("neither a flag nor a query"), "{}", outcome.stderr);
+}
