@@ -10,6 +10,7 @@ use tempfile::TempPath;
 use crate::error::{Doing, Error, Result};
 use crate::file;
 use crate::flow::stop;
+use crate::source::store::Location;
 
 type Sink = Box<dyn Write + Send>;
 
@@ -45,6 +46,9 @@ impl Output {
     pub fn create(path: &Path, gzip: bool) -> Result<Self> {
         let (sink, unfinished): (Sink, _) = match path.metadata() {
             _ if path == "-" => (Box::new(io::stdout()), None),
+            _ if Location::is_url(path) => {
+                return Err(Error::Usage(format!("{} is a URL; write to a local path, and copy it", path.display())));
+            }
             Ok(metadata) if metadata.is_dir() => {
                 return Err(Error::Usage(format!("{} is a folder; name a file", path.display())));
             }

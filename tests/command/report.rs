@@ -67,6 +67,14 @@ fn a_capture_is_never_overwritten() {
 }
 
 #[test]
+fn a_url_is_not_taken_for_a_folder() {
+    let scratch = ingested([host().line("main", [step(1, 0, 100)])]);
+    let (status, message) = refusal(&scratch, &["report", "-o", "gs://bucket/report.html"]);
+    assert!(status == 2 && message.contains("is a URL"), "{message}");
+    assert!(!scratch.path("gs:").exists());
+}
+
+#[test]
 fn a_rejected_file_is_on_the_page_and_in_the_status() {
     let scratch = Scratch::new();
     scratch.write("logs/bad.xplane.pb", b"not a profile");
