@@ -126,10 +126,13 @@ pub fn list(paths: &[PathBuf], search: &Search) -> Result<Listing> {
 }
 
 pub fn found_nothing(paths: &[PathBuf]) -> Error {
+    let advice = if paths.iter().any(|path| path.join("_xlake").is_dir()) {
+        "give the profiler's log folder, or name a lake with --lake"
+    } else {
+        "give the profiler's log folder, or name a file itself"
+    };
     let paths = paths.iter().map(|path| path.display().to_string()).collect::<Vec<_>>().join(", ");
-    Error::Failed(format!(
-        "found no *.xplane.pb, *.xspace.pb or *.xplane.riegeli file under {paths}; give the profiler's log folder, or name a file itself"
-    ))
+    Error::Failed(format!("found no *.xplane.pb, *.xspace.pb or *.xplane.riegeli file under {paths}; {advice}"))
 }
 
 fn list_objects(bucket: &Bucket, prefix: &str, search: &Search, sources: &mut Vec<Source>) -> Result<()> {
