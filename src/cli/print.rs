@@ -67,7 +67,9 @@ pub fn shortened(text: &str, width: usize) -> String {
 /// Columns without borders. Those that hold only numbers are set to the right.
 pub fn columns(header: &[&str], rows: Vec<Vec<String>>) -> String {
     let is_number = |text: &String| {
-        text.is_empty() || text == "NULL" || text.trim_start_matches('-').starts_with(|c: char| c.is_ascii_digit())
+        let has_figure_first = text.trim_start_matches('-').starts_with(|c: char| c.is_ascii_digit());
+        // A sentence may start with a figure too.
+        text.is_empty() || text == "NULL" || (has_figure_first && text.split_whitespace().count() <= 3)
     };
     let is_numeric: Vec<_> = (0..header.len()).map(|column| rows.iter().all(|row| is_number(&row[column]))).collect();
     let mut table = Table::new();
