@@ -62,7 +62,8 @@ pub use {arrow_array, arrow_schema};
 #[path = "../.fuzz/entry_points.rs"]
 pub mod fuzz;
 
-/// Runs the `xlake` command with the process's arguments.
+/// Runs the `xlake` command with the process's arguments. It is for `main.rs`, and no part of the API.
+#[doc(hidden)]
 pub fn run_command_line() -> std::process::ExitCode {
     cli::run(std::env::args_os())
 }

@@ -37,7 +37,7 @@ pub struct Ingested {
     pub written: Vec<String>,
     /// The ids of those that the lake had already.
     pub unchanged: Vec<String>,
-    /// The files that no earlier run rejected as they are now.
+    /// The files that were left out, less those that an earlier run rejected and that have not changed.
     pub rejected: Vec<Rejected>,
 }
 
