@@ -1,6 +1,7 @@
 """Turns Python's values into what the engine takes."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping
 
 from ._errors import UsageError
@@ -25,12 +26,29 @@ def resources(threads: int | None, memory_limit: int | str | None) -> tuple[int 
     return None if threads is None else max(threads, 0), None if memory_limit is None else str(memory_limit)
 
 
+def value_text(name: str, value: object) -> str:
+    """Refuses what would pass as its `repr`, which a pattern or a label takes without complaint."""
+    if isinstance(value, os.PathLike):
+        return path_text(value)
+    if isinstance(value, re.Pattern):
+        raise UsageError(f"{name} is a compiled pattern; give its text")
+    if value is None or (isinstance(value, Iterable) and not isinstance(value, str)):
+        raise UsageError(f"{name} is of type {type(value).__name__}; give a text or a number")
+    return str(value)
+
+
+def label_pairs(labels: Mapping[str, object]) -> list[str]:
+    if any("=" in key for key in labels):
+        raise UsageError("a label's key cannot hold '='")
+    return [f"{key}=" + value_text(f"the label '{key}'", value) for key, value in labels.items()]
+
+
 def flags(options: Mapping[str, object]) -> list[str]:
-    """`None` and `False` leave a flag out, and a list repeats it."""
+    """`None` and `False` leave a flag out, and a list or a set repeats it."""
     words = []
     for name, value in options.items():
         flag = "--" + name.replace("_", "-")
-        for item in value if isinstance(value, list | tuple) else [value]:
+        for item in value if isinstance(value, list | tuple | set | frozenset) else [value]:
             if item is not None and item is not False:
-                words.append(flag if item is True else f"{flag}={item}")
+                words.append(flag if item is True else f"{flag}={value_text(name, item)}")
     return words

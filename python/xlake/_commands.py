@@ -7,7 +7,7 @@ from contextlib import closing
 from typing import Any, Literal
 
 from . import _native
-from ._arguments import Path, Paths, flags, path_list, path_text
+from ._arguments import Path, Paths, flags, label_pairs, path_list, path_text
 from ._errors import UsageError
 
 Cluster = Callable[[str, list[str]], list[str]]
@@ -41,9 +41,7 @@ def run_ingest(
 ) -> dict[str, Any]:
     if "watch" in options or "label" in options:
         raise UsageError("give labels as labels={...}, and call ingest in a loop to watch")
-    if any("=" in key for key in labels or {}):
-        raise UsageError("a label's key cannot hold '='")
-    pairs = [f"{key}={value}" for key, value in (labels or {}).items()]
+    pairs = label_pairs(labels or {})
     return run(
         "ingest", path_list(sources), lake, {"pipeline": path_text(pipeline), "label": pairs, **options}, cluster
     )
@@ -67,6 +65,15 @@ def ingest(
     return run_ingest(sources, lake, pipeline, labels, {"threads": threads, "memory_limit": memory_limit, **options})
 
 
+def side_text(side: Path | Mapping[str, object]) -> str:
+    if not isinstance(side, Mapping):
+        return path_text(side)
+    pairs = label_pairs(side)
+    if not pairs or any("," in pair for pair in pairs):
+        raise UsageError("a side needs at least one label, and none with a comma; else give the capture's id")
+    return ",".join(pairs)
+
+
 def diff(
     a: Path | Mapping[str, object],
     b: Path | Mapping[str, object],
@@ -81,11 +88,7 @@ def diff(
     Each is a capture's path, its id in the lake, or a dict of labels. The result's "verdict" is "pass", "regression"
     or "inconclusive". `median` and `p90` are the slowdowns allowed, in percent. Other options are the command's flags.
     """
-    sides = [
-        ",".join(f"{key}={value}" for key, value in side.items()) if isinstance(side, Mapping) else path_text(side)
-        for side in (a, b)
-    ]
-    return run("diff", sides, lake, {"median": median, "p90": p90, **options})
+    return run("diff", [side_text(a), side_text(b)], lake, {"median": median, "p90": p90, **options})
 
 
 def rollup(
