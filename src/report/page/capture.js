@@ -10,7 +10,7 @@ function showCapture() {
   // A table that was not computed must not be taken for one with nothing in it.
   const needing = (table, build) => () => {
     const content = facts.lacking.includes(table) ? "" : build();
-    const lacking = `the capture was ingested without the table ${table}. Ingest it with --pipeline all, or report on its files.`;
+    const lacking = `the capture was ingested without the table ${table}. Ingest it with --pipeline all (and --force, if the table was forgotten), or report on its files.`;
     return typeof content !== "string" ? content : capture.event_count === 0 ? "the capture has no events." : content || lacking;
   };
   showSections(heading(title, ...sizes, start, `capture ${capture.capture_id}`, ...labels), [
