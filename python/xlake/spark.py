@@ -7,6 +7,7 @@ import logging
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import closing
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -98,9 +99,11 @@ class _Captures(DataSource):
         return "xlake"
 
     def _table(self) -> str:
-        known = ["table", "pipeline", "memory_limit", "path", "paths"]
+        known = ["table", "pipeline", "memory_limit", "ignorecorruptfiles", "path", "paths"]
         if "table" not in self.options or any(key.lower() not in known for key in self.options):
-            raise UsageError("give the option 'table'; the others are 'pipeline' and 'memory_limit'")
+            raise UsageError(
+                "give the option 'table'; the others are 'pipeline', 'memory_limit' and 'ignoreCorruptFiles'"
+            )
         return self.options["table"]
 
     def schema(self) -> StructType:
@@ -112,20 +115,31 @@ class _Captures(DataSource):
             raise UsageError(f"the schema is not that of {self._table()}; leave it out, and select or cast afterwards")
         paths = json.loads(self.options.get("paths", "[]")) + [self.options.get("path")] * ("path" in self.options)
         pipeline, limits = self.options.get("pipeline", "all"), resources(1, self.options.get("memory_limit"))
-        return _Reader(path_list(paths), path_text(pipeline), self._table(), schema, limits)
+        ignores = self.options.get("ignoreCorruptFiles", "false").lower()
+        if ignores not in ("true", "false"):
+            raise UsageError(f"ignoreCorruptFiles is '{ignores}'; give true or false")
+        return _Reader(path_list(paths), path_text(pipeline), self._table(), schema, limits, ignores == "true")
 
 
+@dataclass
 class _Reader(DataSourceReader):
-    def __init__(
-        self, paths: list[str], pipeline: str, table: str, schema: StructType, limits: tuple[int | None, str | None]
-    ):
-        self.paths, self.pipeline, self.table, self.schema, self.limits = paths, pipeline, table, schema, limits
+    paths: list[str]
+    pipeline: str
+    table: str
+    schema: StructType
+    limits: tuple[int | None, str | None]
+    ignores_bad_files: bool
 
     def partitions(self) -> list[InputPartition]:
         with closing(_native.read(self.paths, self.pipeline, [self.table], True, (None, self.limits[1]))) as job:
             return [InputPartition(message[1]) for message in job if message[0] == "answer"]
 
     def read(self, partition: InputPartition) -> Iterator[pa.RecordBatch]:
-        on_rejected = partial(logging.getLogger("xlake").warning, "left out %s: %s")
-        for batch in stream(_native.read_pieces([partition.value], self.table, self.limits), on_rejected):
+        for batch in stream(_native.read_pieces([partition.value], self.table, self.limits), self._on_rejected):
             yield batch.select(self.schema.names)
+
+    def _on_rejected(self, path: str, why: str) -> None:
+        """Few people read an executor's log, so a file is left out only when that was asked for."""
+        if not self.ignores_bad_files and self.table != "diagnostics":
+            raise Error(f"{path}: {why}; or set the option ignoreCorruptFiles")
+        logging.getLogger("xlake").warning("left out %s: %s", path, why)

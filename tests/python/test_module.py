@@ -66,6 +66,10 @@ def test_mistakes_are_clear_exceptions(tmp_path):
         xlake.ingest(SAMPLE, tmp_path / "lake", since="lately")
     with pytest.raises(xlake.UsageError, match="--colour"):
         xlake.ingest(SAMPLE, tmp_path / "lake", colour="red")
+    with pytest.raises(xlake.UsageError, match="compiled pattern"):
+        xlake.ingest(SAMPLE, tmp_path / "lake", label_pattern=re.compile("(?P<job>.+)"))
+    with pytest.raises(xlake.UsageError, match="the label 'team'"):
+        xlake.ingest(SAMPLE, tmp_path / "lake", labels={"team": None})
     with pytest.raises(xlake.Error, match="cut off"):
         xlake.read((SAMPLE / "host0.xplane.pb").read_bytes()[:5000])
     with pytest.raises(xlake.Error, match="no lake"):

@@ -143,6 +143,15 @@ def test_the_format_reads_raw_captures(spark, corpus):
         assert_same_rows(db, "FROM ours", "FROM expected", table)
 
 
+def test_the_format_leaves_a_bad_file_out_only_when_asked(spark, tmp_path):
+    shutil.copy(SAMPLE / "host0.xplane.pb", tmp_path)
+    (tmp_path / "bad.xplane.pb").write_text("<html>")
+    hosts = spark.read.format("xlake").option("table", "hosts")
+    with pytest.raises(pyspark.errors.PySparkException, match="bad.xplane.pb.*ignoreCorruptFiles"):
+        hosts.load(str(tmp_path)).collect()
+    assert [row.host for row in hosts.option("ignoreCorruptFiles", True).load(str(tmp_path)).collect()] == ["host0"]
+
+
 def test_four_readers_agree_on_counts_and_sums(spark, lake):
     xlake.spark.register(spark, lake)
     for table in tables_of(lake):
