@@ -34,7 +34,7 @@ def digests(lake: Path) -> dict[str, object]:
     """Each table's row count and a hash of its rows. `runs` tells of the run itself, so it is left out."""
     tables = {file.parts[-3] for file in lake.glob("*/*/*.parquet")} - {"runs"}
     query = "SELECT count(*), sum(hash(*COLUMNS(*))) FROM '{}/**/*.parquet'"
-    return {table: duckdb.sql(query.format(lake / table)).fetchall() for table in tables}
+    return {table: duckdb.execute(query.format(lake / table)).fetchall() for table in tables}
 
 
 def long_files(xlake: Path, scratch: Path) -> None:
