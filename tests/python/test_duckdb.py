@@ -58,10 +58,10 @@ def test_views_follow_a_moved_lake(small, name):
     assert plain_duckdb(home, "-init", f"{name}/views.sql", "-c", HOSTS) == "4"
     assert "SET VARIABLE xlake" in plain_duckdb("/", "-init", moved / "views.sql", "-c", HOSTS)
     variable = str(moved).replace("'", "''")
-    assert (
-        plain_duckdb("/", "-c", f"SET VARIABLE xlake = '{variable}'; {(moved / 'views.sql').read_text()} {HOSTS}")
-        == "4"
+    (script := home / "script.sql").write_text(
+        f"SET VARIABLE xlake = '{variable}'; {(moved / 'views.sql').read_text()}"
     )
+    assert plain_duckdb("/", "-init", script, "-c", HOSTS) == "4"
     assert xlake.connect(moved).sql(HOSTS).fetchall() == [(4,)]
     xlake.rollup(moved)
     assert plain_duckdb("/", "-init", moved / "views.sql", "-c", HOSTS) == "4"

@@ -105,6 +105,8 @@ def test_other_threads_run_and_ctrl_c_stops_the_work(corpus, tmp_path):
             time.sleep(0.01)
         os.kill(os.getpid(), signal.SIGINT)
 
+    # A job in the background starts with the signal ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     threading.Thread(target=interrupt_once_started, daemon=True).start()
     with pytest.raises(KeyboardInterrupt):
         xlake.ingest(corpus, lake, threads=1)

@@ -72,10 +72,11 @@ def wait_until(condition):
         time.sleep(0.02)
 
 
-def executors_of(worker):
-    return [
-        int(pid) for path in Path(f"/proc/{worker.pid}/task").glob("*/children") for pid in path.read_text().split()
-    ]
+def executor_of(worker, application):
+    """That of an earlier application may not have ended yet."""
+    children = " ".join(path.read_text() for path in Path(f"/proc/{worker.pid}/task").glob("*/children")).split()
+    (executor,) = (pid for pid in children if application.encode() in Path(f"/proc/{pid}/cmdline").read_bytes())
+    return int(executor)
 
 
 # It comes first, because the other tests' session keeps every core.
@@ -93,8 +94,7 @@ def test_the_lake_equals_the_commands_though_an_executor_is_killed(spark, cluste
 
     def kill_an_executor():
         wait_until(lambda: len(list(ours.glob("_xlake/states/*"))) >= 3)
-        (executor,) = executors_of(cluster[1][0])
-        os.kill(executor, signal.SIGKILL)
+        os.kill(executor_of(cluster[1][0], context.applicationId), signal.SIGKILL)
 
     context.setJobGroup("killed", "ingest")
     with ThreadPoolExecutor() as threads:
