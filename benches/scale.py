@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import tempfile
 import time
+from itertools import product
 from pathlib import Path
 from statistics import median
 
@@ -57,17 +58,18 @@ def long_files(xlake: Path, scratch: Path) -> None:
 
 
 def hosts(xlake: Path, scratch: Path) -> None:
-    profile, logs, lake = stretch("sim-gpu-pod", 10, scratch / "one").read_bytes(), scratch / "logs", scratch / "lake"
-    logs.mkdir()
-    for count in (4, 16, 64, 256):
+    logs, lake = scratch / "logs", scratch / "lake"
+    for host, count in product([first_host("sim-gpu-pod"), stretch("sim-gpu-pod", 10, scratch / "one")], [4, 64, 256]):
+        logs.mkdir()
         for number in range(count):
-            (logs / f"host{number}.xplane.pb").write_bytes(distinct(profile, number))
+            (logs / f"host{number}.xplane.pb").write_bytes(distinct(host.read_bytes(), number))
         seconds, memory = ingest(xlake, logs, runs=3)
         files, manifest = len(list(lake.glob("*/*/*.parquet"))), (lake / "_xlake/manifest.json").stat().st_size
         print(
-            f"{count} hosts of 10 MB: {seconds:.2f} s, {1000 * seconds / count:.0f} ms a host, {memory:.0f} MiB, "
+            f"{count} hosts of {host.stat().st_size / 1e6:.1f} MB: {seconds:.2f} s, {memory:.0f} MiB, "
             f"{files} files, a manifest of {manifest / 1000:.0f} KB"
         )
+        shutil.rmtree(logs)
 
 
 def tiny(xlake: Path, scratch: Path) -> None:

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::error::{Error, Result};
 
-const ROW_GROUP_BYTES: usize = 8 << 20;
+const ROW_GROUP_BYTES: usize = 4 << 20;
 /// Fewer rows than this wait in memory, to share a file with those of other captures.
 const OWN_FILE_BYTES: usize = 256 << 10;
 const ROWS_PER_SIZE_CHECK: usize = 1024;

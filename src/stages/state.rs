@@ -67,6 +67,7 @@ impl HostState {
         Self {
             ops: Arc::default(),
             kernels: Arc::default(),
+            device_times: Arc::new(self.device_times.iter().map(DeviceTime::totals).collect()),
             allocators: Arc::default(),
             annotations: Arc::default(),
             waits: Arc::default(),

@@ -44,6 +44,17 @@ pub struct DeviceTime {
     pub gaps: Vec<Gap>,
 }
 
+impl DeviceTime {
+    /// With no gaps, and with all the steps as one.
+    pub fn totals(&self) -> Self {
+        let total = |step: Option<u32>| {
+            let rows = self.rows.iter().filter(|row| row.0.is_some() == step.is_some());
+            (step, std::array::from_fn(|part| rows.clone().map(|row| row.1[part]).sum()))
+        };
+        Self { device: self.device.clone(), rows: vec![total(Some(0)), total(None)], gaps: Vec::new() }
+    }
+}
+
 pub struct Timeline {
     pub index: Arc<Index>,
     pub devices: Arc<Vec<DeviceTime>>,
