@@ -44,7 +44,7 @@ class Xlake:
 
     def sql(self, query):
         db = duckdb.connect()
-        for table in Path("lake").glob("[a-z]*/"):
+        for table in filter(Path.is_dir, Path("lake").glob("[a-z]*")):
             db.sql(f"CREATE VIEW {table.name} AS FROM '{table}/**/*.parquet'")
         return db.sql(query).fetchall()
 
