@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::{Breakdown, DeviceStep, Source, Step};
 use crate::error::Result;
+use crate::flow::{Account, Reservation};
 use crate::stages::grouping::{Cause, Group, Groups, Origin};
 use crate::stages::windows::Windows;
 use crate::xspace::{Batch, Index, PlaneKind};
@@ -102,6 +103,7 @@ pub struct Resolved {
     step_of_group: Vec<Option<u32>>,
     /// For each plane, the spans of steps that claim events which are in no step's group.
     spans: Vec<Vec<(i64, i64, u32)>>,
+    _memory: Reservation,
 }
 
 impl Resolved {
@@ -131,7 +133,7 @@ impl Resolved {
         windows
     }
 
-    pub(super) fn new(mut drafts: Vec<Draft>, groups: &Groups, index: &Index) -> Self {
+    pub(super) fn new(mut drafts: Vec<Draft>, groups: &Groups, index: &Index, account: &Account) -> Self {
         // A host runs ahead of its devices, so steps that are timed on each are in order only by their roots.
         let root_start = |draft: &Draft| Some(groups.list[draft.group?].span?.0);
         let by_roots = drafts.iter().all(|draft| root_start(draft).is_some());
@@ -156,7 +158,10 @@ impl Resolved {
             }
         }
         spans.iter_mut().for_each(|spans| spans.sort_unstable());
-        Self { steps: Arc::new(drafts.into_iter().map(|draft| draft.step).collect()), step_of_group, spans }
+        let steps: Vec<_> = drafts.into_iter().map(|draft| draft.step).collect();
+        let size = |step: &Step| size_of::<Step>() + step.devices.capacity() * size_of::<DeviceStep>();
+        let _memory = account.reserve(steps.iter().map(size).sum());
+        Self { steps: Arc::new(steps), step_of_group, spans, _memory }
     }
 }
 

@@ -50,6 +50,7 @@ pub struct StepEvents {
     cpu: ProgramRuns,
     gpu: GpuEvents,
     tpu: TpuEvents,
+    account: Account,
 }
 
 impl StepEvents {
@@ -65,6 +66,7 @@ impl StepEvents {
             cpu: ProgramRuns::default(),
             gpu: GpuEvents::new(account),
             tpu: TpuEvents::default(),
+            account: account.clone(),
         }
     }
 
@@ -129,6 +131,7 @@ impl StepEvents {
         if drafts.is_empty() {
             drafts = cpu::steps(groups, &mut self.host, self.cpu, has_device)?;
         }
-        Ok(Resolved::new(drafts, groups, &self.index))
+        drop(self.host);
+        Ok(Resolved::new(drafts, groups, &self.index, &self.account))
     }
 }

@@ -5,7 +5,7 @@ use foldhash::HashMap;
 
 use super::draft::{Draft, drafts_by_group, match_devices};
 use super::events::HostWork;
-use super::sweep::Sweep;
+use super::under_way::UnderWay;
 use super::{Breakdown, DeviceStep, Source, Work};
 use crate::error::Result;
 use crate::flow::{Account, Keyed, Sorter, SpillVec};
@@ -164,7 +164,7 @@ impl GpuEvents {
             }
         }
         self.break_down(groups, host, &mut group_of_work, &mut drafts)?;
-        Ok(drafts.into_iter().flatten().collect())
+        Ok(without_gaps(drafts))
     }
 
     fn plane_count(&self) -> usize {
@@ -206,29 +206,24 @@ impl GpuEvents {
         group_of_work: &mut SpillVec<u32>,
         drafts: &mut [Option<Draft>],
     ) -> Result<()> {
-        let mut sweeps: Vec<_> = drafts.iter().map(|draft| draft.as_ref().map(StepSweeps::new)).collect();
-        if sweeps.iter().all(Option::is_none) {
+        if drafts.iter().all(Option::is_none) {
             return Ok(());
         }
+        let mut steps = UnderWay::new(drafts, &Work::ALL);
         let (mut on_host, mut on_gpu, mut lookup) = (host.sorted()?, self.work.sorted()?, groups.lookup());
         for position in 0.. {
             let next = on_gpu.pop()?;
             while on_host.peek_key().is_some_and(|start| next.is_none_or(|next| start <= next.start)) {
                 let Some(work) = on_host.pop()? else { break };
-                if let Some(sweeps) = lookup.group(Cause::node(work.node))?.and_then(|group| sweeps[group].as_mut()) {
-                    sweeps.step.add(work.work(), work.start, work.end);
+                if let Some(group) = lookup.group(Cause::node(work.node))? {
+                    steps.add(group, None, work.work(), (work.start, work.end));
                 }
             }
             let Some(work) = next else { break };
-            if let Some(Some(sweeps)) = sweeps.get_mut(group_of_work.get(position)? as usize) {
-                sweeps.add(self.sites[work.site as usize].plane, &work);
-            }
+            let plane = self.sites[work.site as usize].plane as u32;
+            steps.add(group_of_work.get(position)? as usize, Some(plane), work.work(), (work.start, work.end));
         }
-        drafts
-            .iter_mut()
-            .flatten()
-            .zip(sweeps.into_iter().flatten())
-            .for_each(|(draft, sweeps)| sweeps.finish(draft, &Work::ALL));
+        steps.finish();
         Ok(())
     }
 
@@ -290,16 +285,18 @@ impl GpuEvents {
             let mut draft = Draft::unmarked(Source::ProgramRepeats);
             (draft.step.name, draft.step.devices) = (name.clone(), devices);
             draft.measure_on_device();
-            drafts.push(draft);
+            drafts.push(Some(draft));
         }
         windows.iter_mut().for_each(|windows| windows.items.sort_unstable());
-        let (mut sweeps, mut sorted): (Vec<_>, _) = (drafts.iter().map(StepSweeps::new).collect(), self.work.sorted()?);
+        let (mut steps, mut sorted) = (UnderWay::new(&mut drafts, &Work::ON_GPU), self.work.sorted()?);
         while let Some(work) = sorted.pop()? {
             let plane = self.sites[work.site as usize].plane;
-            windows[plane].find(work.start, work.end).into_iter().for_each(|step| sweeps[*step].add(plane, &work));
+            if let Some(step) = windows[plane].find(work.start, work.end) {
+                steps.add(*step, Some(plane as u32), work.work(), (work.start, work.end));
+            }
         }
-        drafts.iter_mut().zip(sweeps).for_each(|(draft, sweeps)| sweeps.finish(draft, &Work::ON_GPU));
-        Ok(drafts)
+        steps.finish();
+        Ok(without_gaps(drafts))
     }
 }
 
@@ -323,6 +320,11 @@ pub fn refine(by_name: Work, event: EventRef) -> Work {
     }
 }
 
+#[expect(clippy::filter_map_identity, reason = "unlike `flatten`, it reuses the vector's memory")]
+fn without_gaps(drafts: Vec<Option<Draft>>) -> Vec<Draft> {
+    drafts.into_iter().filter_map(|draft| draft).collect()
+}
+
 fn device_step(device: u32, (start, end): (i64, i64), event_count: u64) -> DeviceStep {
     DeviceStep {
         device,
@@ -332,34 +334,5 @@ fn device_step(device: u32, (start, end): (i64, i64), event_count: u64) -> Devic
         event_count,
         breakdown: Breakdown::default(),
         in_containers: 0,
-    }
-}
-
-/// One sweep for a step on its host, and one for each of its GPUs.
-struct StepSweeps {
-    step: Sweep,
-    devices: Vec<(usize, Sweep)>,
-}
-
-impl StepSweeps {
-    fn new(Draft { step, .. }: &Draft) -> Self {
-        let devices =
-            step.devices.iter().map(|device| (device.device as usize, Sweep::new((device.start, device.end))));
-        Self { step: Sweep::new((step.start, step.start + step.duration)), devices: devices.collect() }
-    }
-
-    #[inline]
-    fn add(&mut self, plane: usize, work: &GpuWork) {
-        self.step.add(work.work(), work.start, work.end);
-        if let Some((_, sweep)) = self.devices.iter_mut().find(|device| device.0 == plane) {
-            sweep.add(work.work(), work.start, work.end);
-        }
-    }
-
-    fn finish(mut self, Draft { step, .. }: &mut Draft, observed: &[Work]) {
-        step.breakdown = Breakdown::of(self.step.totals(), observed);
-        for (device, (_, mut sweep)) in step.devices.iter_mut().zip(self.devices) {
-            device.breakdown = Breakdown::of(sweep.totals(), &Work::ON_GPU);
-        }
     }
 }

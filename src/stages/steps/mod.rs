@@ -9,6 +9,7 @@ mod events;
 mod gpu;
 mod sweep;
 mod tpu;
+mod under_way;
 mod work;
 
 use rkyv::{Archive, Deserialize, Serialize};

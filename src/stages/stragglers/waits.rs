@@ -103,12 +103,14 @@ impl Waits {
         let mut waits = Self::default();
         let calls = waits.collect_calls(timeline, account)?;
         // The time that each device waited in each step. A sum of its calls would count overlaps twice, and miss cut ones.
-        let mut exposed = HashMap::default();
+        let mut exposed = vec![Vec::new(); waits.devices.len()];
         for time in timeline.devices.iter() {
             let Some(device) = waits.devices.iter().position(|name| *name == time.device) else { continue };
+            let last_step = time.rows.iter().filter_map(|row| row.0).max();
+            exposed[device] = vec![None; last_step.map_or(0, |step| step as usize + 1)];
             for (step, parts) in &time.rows {
                 match step {
-                    Some(step) => drop(exposed.insert((*step, device as u32), *parts)),
+                    Some(step) => exposed[device][*step as usize] = Some(parts),
                     None => waits.outside_ps = waits.outside_ps.max(parts.iter().sum()),
                 }
             }
@@ -119,7 +121,7 @@ impl Waits {
                 of_round.push(call);
             }
             of_round.sort_by_key(|call| (call.device, call.op, call.start));
-            waits.add_round(&of_round, |device| exposed.get(&(round, device)).copied());
+            waits.add_round(&of_round, |device| exposed[device as usize].get(round as usize)?.copied());
             of_round.clear();
         }
         Ok(waits)
