@@ -25,6 +25,8 @@ def ingest(xlake: Path, logs: Path, *flags: str, runs: int = 1) -> tuple[float, 
     def once() -> tuple[float, float]:
         shutil.rmtree(logs.with_name("lake"), ignore_errors=True)
         os.sync()
+        # A machine may have dropped a long file from its page cache, and kept a short one.
+        subprocess.run(["cat", *logs.iterdir()], stdout=subprocess.DEVNULL, check=True)
         return run([xlake, "ingest", logs, "--lake", logs.with_name("lake"), *flags])
 
     seconds, memory = zip(*(once() for _ in range(runs)))
@@ -35,6 +37,7 @@ def digests(lake: Path) -> dict[str, object]:
     """Each table's row count and a hash of its rows. `runs` tells of the run itself, so it is left out."""
     tables = {file.parts[-3] for file in lake.glob("*/*/*.parquet")} - {"runs"}
     query = "SELECT count(*), sum(hash(*COLUMNS(*))) FROM '{}/**/*.parquet'"
+    duckdb.execute("SET enable_progress_bar = false")
     return {table: duckdb.execute(query.format(lake / table)).fetchall() for table in tables}
 
 
