@@ -59,6 +59,11 @@ impl Library {
         slot.verdict.clone().unwrap_or_else(|| self.decode(key, &mut slot, bytes()).0)
     }
 
+    /// Never decodes, and never waits for a thread that does.
+    pub fn at_hand(self, key: u128) -> Option<Arc<Program>> {
+        slot(key).try_lock().ok()?.program.upgrade()
+    }
+
     /// `None` if it is damaged. The bytes are asked for only if the program is not at hand.
     pub fn get(self, key: u128, bytes: impl FnOnce() -> Result<Vec<u8>>) -> Result<Option<Arc<Program>>> {
         let slot = slot(key);

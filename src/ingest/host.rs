@@ -106,6 +106,9 @@ pub fn host_stage(graph: &mut Graph, stages: &Stages, reading: Rc<Reading>) -> O
     let waits = part(&mut stage, parts, Part::Waits, &stages.waits, |waits| waits);
     let files: Vec<_> = files.iter().map(|(table, outlet)| (*table, stage.input(outlet))).collect();
     stage.returns(async move |cx| {
+        let listed = listed.await?;
+        let (early, capture_id) = (listed.clone(), keeps_programs.then(|| reading.capture_id.clone()));
+        let programs = cx.compute(move || Programs::new(&early, capture_id.as_deref()));
         let state = HostState {
             parts: reading.parts.clone(),
             survey: survey.only().await?,
@@ -126,9 +129,8 @@ pub fn host_stage(graph: &mut Graph, stages: &Stages, reading: Rc<Reading>) -> O
             host.new_files.push((table, file.only().await?));
         }
         // Last, so that a host which is rejected never promises to keep a program.
-        let (listed, capture_id, host_id) = (listed.await?, reading.capture_id.clone(), host.entry.host_id.clone());
-        let programs = move || Programs::new(&listed, keeps_programs.then_some((&capture_id, &host_id)));
-        host.state.programs = Arc::new(cx.compute(programs).await?);
+        let (programs, capture_id, host_id) = (programs.await?, reading.capture_id.clone(), host.entry.host_id.clone());
+        host.state.programs = Arc::new(cx.compute(move || programs.claimed(&listed, &capture_id, &host_id)).await?);
         Ok(host)
     })
 }

@@ -28,18 +28,40 @@ pub struct Programs {
 }
 
 impl Programs {
-    /// Without a keeper, which is a capture's id and a host's, only the diagnostics are kept.
-    pub fn new(listed: &[Listed], keeper: Option<(&str, &str)>) -> Result<Self> {
+    /// Without a capture, only the diagnostics are kept. It copies the programs that still lack keepers, and promises
+    /// nothing, so it can run while the host may yet be rejected.
+    pub fn new(listed: &[Listed], capture_id: Option<&str>) -> Result<Self> {
         let diagnostics =
             listed.iter().filter_map(Listed::complaint).map(|text| Kind::DamagedProgram.says(text)).collect();
-        let Some((capture_id, host_id)) = keeper else { return Ok(Self { list: Vec::new(), diagnostics }) };
-        let keep = |listed: &Listed| {
-            let compress = || zstd::bulk::compress(&listed.bytes()?, 1).map(Arc::from).map_err(Error::bug);
-            Ok((listed.without_file(), claim(capture_id, host_id, listed).then(compress).transpose()?))
+        let Some(capture_id) = capture_id else { return Ok(Self { list: Vec::new(), diagnostics }) };
+        let copy = |listed: &Listed| {
+            Ok((listed.without_file(), lacks_keepers(capture_id, listed).then(|| compressed(listed)).transpose()?))
         };
-        let list = listed.iter().filter(|listed| listed.fingerprint.is_some()).map(keep).collect::<Result<_>>()?;
-        Ok(Self { list, diagnostics })
+        Ok(Self { list: sound(listed).map(copy).collect::<Result<_>>()?, diagnostics })
     }
+
+    /// Leaves copies of just the programs that this host is to keep.
+    pub fn claimed(mut self, listed: &[Listed], capture_id: &str, host_id: &str) -> Result<Self> {
+        for ((_, copy), listed) in self.list.iter_mut().zip(sound(listed)) {
+            let early = copy.take();
+            *copy =
+                claim(capture_id, host_id, listed).then(|| early.map_or_else(|| compressed(listed), Ok)).transpose()?;
+        }
+        Ok(self)
+    }
+}
+
+fn sound(listed: &[Listed]) -> impl Iterator<Item = &Listed> {
+    listed.iter().filter(|listed| listed.fingerprint.is_some())
+}
+
+fn compressed(listed: &Listed) -> Result<Arc<[u8]>> {
+    zstd::bulk::compress(&listed.bytes()?, 1).map(Arc::from).map_err(Error::bug)
+}
+
+fn lacks_keepers(capture_id: &str, listed: &Listed) -> bool {
+    let claims = CLAIMS.lock().unwrap_or_else(PoisonError::into_inner);
+    claims.get(&(capture_id.to_owned(), listed.id, listed.key)).is_none_or(|keepers| keepers.len() < KEEPERS)
 }
 
 fn claim(capture_id: &str, host_id: &str, listed: &Listed) -> bool {

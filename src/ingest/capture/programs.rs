@@ -4,6 +4,8 @@ use std::collections::HashSet;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use futures::StreamExt;
+
 use crate::error::{Error, Result};
 use crate::flow::{Context, Graph, Outlet};
 use crate::hlo::Library;
@@ -13,13 +15,15 @@ use crate::tables::Host;
 
 pub fn modules_stage(graph: &mut Graph, job: Rc<CaptureJob>, hosts: &Outlet<Arc<Host>>) -> Outlet<Arc<Module>> {
     let mut stage = graph.stage("combine_programs", "finds the distinct programs among the hosts'");
-    let hosts = stage.input(hosts);
+    let mut hosts = stage.input(hosts);
     stage.streams(async move |cx, output| {
-        let merge = |programs: &mut DistinctPrograms, host: Arc<Host>| {
+        // Light work stays off the pool, where it would put the capture's longest table behind all the others.
+        let mut programs = DistinctPrograms::default();
+        while let Some(host) = hosts.next().await {
+            cx.count_rows(1);
             programs.merge(&host.entry.host_id, &host.state.programs);
-            Ok(())
-        };
-        let programs = cx.fold(hosts, DistinctPrograms::default(), merge).await?.finish(&job.id);
+        }
+        let programs = programs.finish(&job.id);
         let library = Library::within(cx.runtime().memory_limit());
         let keys: HashSet<_> = programs.iter().map(|program| program.listed.key).collect();
         for program in programs {
@@ -41,6 +45,9 @@ async fn module(cx: &Context, program: Distinct, host: &HostJob, library: Librar
             Error::bad_input(cause, None, "the lake keeps the capture as it was; ingest that file too")
         })?;
         listed = listed.in_file(source.open(cx).await?);
+    }
+    if let Some(program) = library.at_hand(listed.key) {
+        return Ok(Module { id: listed.id, name: listed.name, host_count, program });
     }
     cx.compute(move || {
         let bytes = || kept.map_or_else(|| listed.bytes(), |kept| zstd::decode_all(&*kept).map_err(Error::bug));
