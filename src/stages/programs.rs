@@ -4,7 +4,7 @@
 //! every state lists its programs, and the first hosts that are read keep a compressed copy for all the others.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rkyv::{Archive, Deserialize, Serialize};
 
@@ -59,13 +59,16 @@ fn compressed(listed: &Listed) -> Result<Arc<[u8]>> {
     zstd::bulk::compress(&listed.bytes()?, 1).map(Arc::from).map_err(Error::bug)
 }
 
+fn claims() -> MutexGuard<'static, Claims> {
+    CLAIMS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 fn lacks_keepers(capture_id: &str, listed: &Listed) -> bool {
-    let claims = CLAIMS.lock().unwrap_or_else(PoisonError::into_inner);
-    claims.get(&(capture_id.to_owned(), listed.id, listed.key)).is_none_or(|keepers| keepers.len() < KEEPERS)
+    claims().get(&(capture_id.to_owned(), listed.id, listed.key)).is_none_or(|keepers| keepers.len() < KEEPERS)
 }
 
 fn claim(capture_id: &str, host_id: &str, listed: &Listed) -> bool {
-    let mut claims = CLAIMS.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut claims = claims();
     let keepers = claims.entry((capture_id.to_owned(), listed.id, listed.key)).or_default();
     let is_keeper = |keepers: &[String]| keepers.iter().any(|keeper| keeper == host_id);
     keepers.extend((keepers.len() < KEEPERS && !is_keeper(keepers)).then(|| host_id.to_owned()));
@@ -99,7 +102,7 @@ impl DistinctPrograms {
     }
 
     pub fn finish(self, capture_id: &str) -> Vec<Distinct> {
-        CLAIMS.lock().unwrap_or_else(PoisonError::into_inner).retain(|(other, ..), _| other != capture_id);
+        claims().retain(|(other, ..), _| other != capture_id);
         self.0.into_values().collect()
     }
 }
